@@ -60,9 +60,6 @@ func parseSpec(text string) (Spec, error) {
 		if spec.Memory, err = unit.ParseBytes(memory); err != nil {
 			return spec, err
 		}
-		if spec.Memory <= 0 {
-			return spec, fmt.Errorf("its memory must be above zero; leave @%s out to use what is free", memory)
-		}
 	}
 	kind, which, chosen := strings.Cut(strings.TrimSpace(text), ":")
 	spec.Kind = Kind(strings.ToLower(kind))
