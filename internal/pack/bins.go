@@ -1,0 +1,149 @@
+package pack
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Item is one copy of a model, to be put on a whole GPU.
+type Item struct {
+	Model  int     // copies of one model go on different GPUs
+	Memory float64 // its share of a GPU's memory, at most 1
+	Load   float64 // its share of a GPU's time, at most 1
+}
+
+// Packing is a set of GPUs and the items on each.
+type Packing struct {
+	GPUs  [][]int // indices into the items, ascending
+	Bound int     // no packing has fewer GPUs
+}
+
+// binWork bounds the placements that one search tries.
+const binWork = 20_000
+
+// Bins puts the items on as few GPUs as it can, and spreads their load evenly over those.
+func Bins(items []Item) Packing {
+	order := make([]int, len(items))
+	for i := range order {
+		order[i] = i
+	}
+	size := func(i int) float64 { return max(items[i].Memory, items[i].Load) }
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(size(b), size(a)) })
+
+	best, bound := firstFit(items, order), floor(items)
+	for count := bound; count <= len(best); count += 1 + (count-bound)/4 {
+		s := binSearch{items: items, bins: make([]bin, count), work: binWork + len(items)}
+		if s.place(order) {
+			best = s.bins
+			break
+		}
+		if s.work > 0 {
+			bound = count + 1
+		}
+	}
+	packing := Packing{Bound: bound}
+	for _, b := range best {
+		if len(b.items) > 0 {
+			packing.GPUs = append(packing.GPUs, slices.Sorted(slices.Values(b.items)))
+		}
+	}
+	slices.SortFunc(packing.GPUs, slices.Compare)
+	return packing
+}
+
+// floor counts the GPUs that the items' memory, load or copies need, each taken alone.
+func floor(items []Item) (gpus int) {
+	var memory, load float64
+	var large, heavy int
+	copies := map[int]int{}
+	for _, item := range items {
+		memory, load = memory+item.Memory, load+item.Load
+		if item.Memory > 0.5+epsilon {
+			large++
+		}
+		if item.Load > 0.5+epsilon {
+			heavy++
+		}
+		copies[item.Model]++
+		gpus = max(gpus, copies[item.Model])
+	}
+	return max(gpus, ceil(memory), ceil(load), large, heavy)
+}
+
+type bin struct {
+	items        []int
+	memory, load float64
+}
+
+func (b bin) admits(items []Item, i int) bool {
+	return b.memory+items[i].Memory <= 1+epsilon && b.load+items[i].Load <= 1+epsilon &&
+		!slices.ContainsFunc(b.items, func(j int) bool { return items[j].Model == items[i].Model })
+}
+
+func (b bin) with(items []Item, i int) bin {
+	return bin{append(b.items, i), b.memory + items[i].Memory, b.load + items[i].Load}
+}
+
+func firstFit(items []Item, order []int) (bins []bin) {
+	for _, i := range order {
+		at := slices.IndexFunc(bins, func(b bin) bool { return b.admits(items, i) })
+		if at < 0 {
+			at, bins = len(bins), append(bins, bin{})
+		}
+		bins[at] = bins[at].with(items, i)
+	}
+	return bins
+}
+
+// binSearch tries every way to fill a fixed number of bins, the most even first, until its work runs out.
+type binSearch struct {
+	items []Item
+	bins  []bin
+	work  int
+}
+
+func (s *binSearch) place(order []int) bool {
+	if len(order) == 0 {
+		return true
+	}
+	var open []int
+	for at, b := range s.bins {
+		if b.admits(s.items, order[0]) {
+			open = append(open, at)
+		}
+		if len(b.items) == 0 { // the rest are empty too, and no different
+			break
+		}
+	}
+	slices.SortStableFunc(open, func(a, b int) int {
+		return cmp.Or(compare(s.bins[a].load, s.bins[b].load), compare(s.bins[a].memory, s.bins[b].memory))
+	})
+	for _, at := range open {
+		if s.work--; s.work <= 0 {
+			return false
+		}
+		before := s.bins[at]
+		if s.bins[at] = before.with(s.items, order[0]); s.place(order[1:]) {
+			return true
+		}
+		s.bins[at] = before
+	}
+	return false
+}
+
+// Replicas is the most items that can share a GPU whichever they are. Kubernetes' device plugin
+// gives every GPU of a node one replica count, and lets no pod choose its GPU, so a time-sliced plan
+// has to hold with the largest items together.
+func Replicas(items []Item) int {
+	most := len(items)
+	for _, size := range []func(Item) float64{func(i Item) float64 { return i.Memory }, func(i Item) float64 { return i.Load }} {
+		sum := 0.0
+		for n, item := range slices.SortedFunc(slices.Values(items), func(a, b Item) int { return cmp.Compare(size(b), size(a)) }) {
+			if sum += size(item); sum > 1+epsilon {
+				most = min(most, n)
+				break
+			}
+		}
+	}
+	return most
+}
