@@ -127,24 +127,31 @@ func (m *Model) With(g *Graph) *Model {
 	// Before IR version 4, every initializer also had to be an input.
 	derived := &Model{IRVersion: max(m.IRVersion, 4), Producer: m.Producer, Opsets: slices.Clone(m.Opsets), Graph: g}
 	called := map[[2]string]bool{}
-	var visit func(*Node)
-	visit = func(n *Node) {
-		if key := [2]string{n.Domain, n.Op}; !called[key] {
-			called[key] = true
-			for _, f := range m.Functions {
-				if f.Domain == n.Domain && f.Name == n.Op {
-					Walk(f.Nodes, visit)
-				}
-			}
-		}
+	for _, n := range g.Nodes {
+		m.Expand(n, func(inner *Node) { called[[2]string{inner.Domain, inner.Op}] = true })
 	}
-	Walk(g.Nodes, visit)
 	for _, f := range m.Functions {
 		if called[[2]string{f.Domain, f.Name}] {
 			derived.Functions = append(derived.Functions, f)
 		}
 	}
 	return derived
+}
+
+// Expand visits a node, the nodes in its bodies, and those of each function that any of them calls.
+func (m *Model) Expand(n *Node, visit func(*Node)) {
+	var entered []*Function
+	var enter func(*Node)
+	enter = func(n *Node) {
+		visit(n)
+		for _, f := range m.Functions {
+			if f.Domain == n.Domain && f.Name == n.Op && !slices.Contains(entered, f) {
+				entered = append(entered, f)
+				Walk(f.Nodes, enter)
+			}
+		}
+	}
+	Walk([]*Node{n}, enter)
 }
 
 // Clone returns a node that can be changed without changing n. The attributes themselves are shared.

@@ -1,0 +1,96 @@
+package onnx
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Layers gives each node's layer as a dotted path, as near to the author's as the export allows.
+// It comes from name-scope metadata, the node's name or its weights' names, whichever is there.
+// A node with none of these is in what its neighbours share; "" is the model itself.
+func (g *Graph) Layers() []string {
+	weights := map[string]string{} // the layer that a constant's name suggests
+	for _, t := range g.Initializers {
+		weights[t.Name] = weightLayer(t.Name)
+	}
+	layers, known := make([]string, len(g.Nodes)), make([]bool, len(g.Nodes))
+	for i, n := range g.Nodes {
+		suggested, constant := "", len(n.Inputs) > 0
+		for _, name := range n.Inputs {
+			layer, ok := weights[name]
+			suggested, constant = cmp.Or(suggested, layer), constant && (ok || name == "")
+		}
+		if layers[i], known[i] = scope(n); !known[i] {
+			layers[i], known[i] = suggested, suggested != ""
+		}
+		if constant && len(n.Outputs) > 0 {
+			weights[n.Outputs[0]] = suggested
+		}
+	}
+	if !slices.ContainsFunc(layers, func(layer string) bool { return layer != "" }) {
+		for i, n := range g.Nodes {
+			layers[i] = cmp.Or(strings.Trim(n.Name, "/."), fmt.Sprintf("%s_%d", n.Op, i))
+		}
+		return layers
+	}
+	for start := 0; start < len(layers); start++ {
+		end := start
+		for end < len(layers) && !known[end] {
+			end++
+		}
+		for i := start; i < end && start > 0 && end < len(layers); i++ {
+			layers[i] = sharedPath(layers[start-1], layers[end])
+		}
+		start = end
+	}
+	return layers
+}
+
+// scope is the layer that the exporter recorded for the node.
+func scope(n *Node) (layer string, ok bool) {
+	for _, entry := range n.Metadata {
+		// A Python list of the enclosing modules' full names, then the node's own: ['', 'a', 'a.b', 'relu'].
+		if entry.Key == "pkg.torch.onnx.name_scopes" {
+			if names := strings.Split(strings.Trim(entry.Value, "[]"), ","); len(names) > 1 {
+				return strings.Trim(names[len(names)-2], ` '"`), true
+			}
+		}
+	}
+	return slashScope(n.Name)
+}
+
+// slashScope reads names such as /blocks/blocks.0/Add and StatefulPartitionedCall/model/dense/MatMul;fused.
+func slashScope(name string) (layer string, ok bool) {
+	name, _, _ = strings.Cut(name, ";")
+	segments := strings.Split(name, "/")
+	var path []string
+	for _, segment := range segments[:len(segments)-1] {
+		switch last := len(path) - 1; {
+		case segment == "", segment == "ConstantFolding", strings.Contains(segment, "PartitionedCall"):
+		case last >= 0 && strings.HasPrefix(segment, path[last]+"."): // a container's children repeat its name
+			path[last] = segment
+		default:
+			path = append(path, segment)
+		}
+	}
+	return strings.Join(path, "."), len(segments) > 1
+}
+
+func weightLayer(name string) string {
+	if layer, ok := slashScope(name); ok {
+		return layer
+	}
+	return name[:max(strings.LastIndexByte(name, '.'), 0)]
+}
+
+func sharedPath(a, b string) string {
+	for a != "" && a != b && !strings.HasPrefix(b, a+".") {
+		a = ParentLayer(a)
+	}
+	return a
+}
+
+// ParentLayer is the path without its last segment.
+func ParentLayer(path string) string { return path[:max(strings.LastIndexByte(path, '.'), 0)] }
