@@ -1,0 +1,102 @@
+package cost
+
+import (
+	"time"
+
+	"github.com/tenon/tenon/internal/hardware"
+	"github.com/tenon/tenon/internal/shape"
+)
+
+// Assumptions behind the estimates. None has been measured on a GPU.
+const (
+	gpuComputeShare = 0.6   // of a data sheet's peak FLOPS
+	gpuMemoryShare  = 0.75  // of its bandwidth
+	gpuLinkShare    = 0.75  // of its PCIe rate
+	gpuLaunch       = 6e-6  // seconds to launch a kernel
+	gpuCopyLatency  = 20e-6 // seconds to start a copy and wait for it
+	extraCoreShare  = 0.8   // what each further core adds, where one core is 1
+	smallestShared  = 30e-6 // seconds of a node that its threads cannot share
+	handOff         = 20e-6 // seconds to wake another device's thread
+	cacheRate       = 10e9  // bytes a second that one core reads of what another wrote
+)
+
+// unknownGPU stands in for a GPU with no data sheet. It is about a T4.
+var unknownGPU = hardware.Speed{FLOPS: 8e12, HalfFLOPS: 16e12, Bandwidth: 300e9, Link: 16e9}
+
+func speed(d hardware.Device) hardware.Speed {
+	if d.Speed.FLOPS == 0 || d.Speed.Bandwidth == 0 || d.Speed.Link == 0 {
+		return unknownGPU
+	}
+	return d.Speed
+}
+
+// Seconds estimates the node's time on a device: from its measured times on a CPU, and on a GPU as
+// a launch and the longer of its arithmetic and its memory traffic.
+func (n *Node) Seconds(d hardware.Device, sizes shape.Sizes) float64 {
+	if n.Constant {
+		return 0
+	}
+	flops := n.FLOPs.At(sizes)
+	if d.Kind == hardware.CPU {
+		seconds := n.oneCore(flops)
+		serial := min(seconds, smallestShared)
+		return serial + (seconds-serial)/(1+extraCoreShare*float64(max(len(d.Cores), 1)-1))
+	}
+	if flops == 0 {
+		return 0
+	}
+	s := speed(d)
+	peak := s.FLOPS
+	if n.Half {
+		peak = max(peak, s.HalfFLOPS)
+	}
+	traffic := n.Moved.At(sizes) + float64(n.Weights)
+	return gpuLaunch + max(flops/(peak*gpuComputeShare), traffic/(s.Bandwidth*gpuMemoryShare))
+}
+
+// oneCore joins the measured times by straight lines, and goes on in proportion past the last.
+func (n *Node) oneCore(flops float64) float64 {
+	if len(n.Times) == 0 {
+		return 0
+	}
+	if flops <= n.Times[0].FLOPs {
+		return n.Times[0].Seconds
+	}
+	for i, to := range n.Times[1:] {
+		if from := n.Times[i]; flops <= to.FLOPs {
+			return from.Seconds + (to.Seconds-from.Seconds)*(flops-from.FLOPs)/(to.FLOPs-from.FLOPs)
+		}
+	}
+	// A small node's time is mostly the call, which does not grow.
+	const call = 3e-6
+	last := n.Times[len(n.Times)-1]
+	fixed := min(call, last.Seconds)
+	return fixed + (last.Seconds-fixed)*flops/max(last.FLOPs, 1)
+}
+
+// CopySeconds estimates the time that a device spends taking in, or sending out, this many bytes.
+func CopySeconds(d hardware.Device, bytes int64) float64 {
+	if d.Kind == hardware.CPU {
+		return handOff + float64(bytes)/cacheRate
+	}
+	return gpuCopyLatency + float64(bytes)/(speed(d).Link*gpuLinkShare)
+}
+
+// Time estimates a run of the whole model on one device, its copies in and out included.
+func (p *Profile) Time(d hardware.Device, sizes shape.Sizes) time.Duration {
+	var in, out int64
+	for _, spec := range p.Inputs {
+		in += p.Tensors[spec.Name].Bytes(sizes)
+	}
+	for _, spec := range p.Outputs {
+		out += p.Tensors[spec.Name].Bytes(sizes)
+	}
+	seconds := CopySeconds(d, in) + CopySeconds(d, out)
+	for i := range p.Nodes {
+		seconds += p.Nodes[i].Seconds(d, sizes)
+	}
+	return Duration(seconds)
+}
+
+// Duration converts seconds, which may be more than a Duration holds.
+func Duration(seconds float64) time.Duration { return time.Duration(min(seconds, 1e9) * 1e9) }
