@@ -1,0 +1,172 @@
+package sched
+
+import "time"
+
+// A model that is refusing everything on the strength of old times runs one request anyway once it has
+// been idle this long, or for probeRuns of its runs, unless it has less than 1/probeOdds of the time it needs.
+const (
+	probeAfter = 250 * time.Millisecond
+	probeRuns  = 2
+	probeOdds  = 10
+)
+
+// admit refuses a request that no copy should finish by its deadline.
+func (m *Model) admit(now Time, r *Request, at place) error {
+	end := never
+	for _, c := range m.copies {
+		end = min(end, c.predict(now, r, at))
+	}
+	if end <= r.limit || m.pending == 0 && m.chance(now, r) {
+		return nil
+	}
+	if m.pending > 0 {
+		m.refusedAt = now
+	}
+	return &Refusal{Reason: Late, Model: m.spec.Name, Need: end - now, Left: r.limit - now}
+}
+
+// chance is the gentler test for a model with nothing else to do, where refusing helps none of its requests.
+func (m *Model) chance(now Time, r *Request) bool {
+	z, left := size{r.Rows, r.Width}, r.Deadline-now
+	for _, c := range m.copies {
+		latency, _ := c.cost(z)
+		c.project(now, m.rank(now, r), latency, false)
+		if c.place(z, now, false) <= r.Deadline {
+			return true
+		}
+		worthTrying := left > 0 && (left >= latency/probeOdds || m.spec.SLO > 0 && left >= m.spec.SLO/2)
+		if latency > left && worthTrying && now-m.measured >= max(probeAfter, min(probeRuns*latency, 10*probeAfter)) {
+			r.probe = true
+			return true
+		}
+	}
+	return false
+}
+
+// predict is when this copy would finish a request, going by high times.
+func (c *replica) predict(now Time, r *Request, at place) Time {
+	m := c.model
+	open := m.openRows(r, at)
+	z := size{open + r.Rows, r.Width}
+	backlog := c.backlog(r, at, open)
+	_, period := c.cost(z)
+	start := c.project(now, m.rank(now, r), backlog+period, true)
+	c.delay(backlog)
+
+	if head := m.queue.head; open > 0 && open == at.all.rows && len(m.copies) == 1 && c.place(z, start, true) > head.limit {
+		// Joining the next batch would make its first request late, so this one gets the batch after.
+		c.delay(period)
+		z.rows = r.Rows
+	}
+	// Those who arrive while it waits will share its batch. Counting on a batch
+	// of one would admit requests so early that they force every batch to be small.
+	if wait := max(start, c.lanes[0].free) - now; !r.alone && z.rows < m.spec.MaxBatch {
+		joining := float64(wait) / m.meter.interval / float64(len(m.copies))
+		z.rows = int(min(float64(z.rows)+joining, float64(m.spec.MaxBatch)))
+	}
+	return c.place(z, start, true)
+}
+
+// openRows is how many of the rows ahead of a request will be in its batch.
+func (m *Model) openRows(r *Request, at place) int {
+	if open := at.same.rows % m.spec.MaxBatch; !r.alone && open+r.Rows <= m.spec.MaxBatch {
+		return open
+	}
+	return 0
+}
+
+// backlog is this copy's part of the batches that go before a request's own.
+func (c *replica) backlog(r *Request, at place, open int) time.Duration {
+	m := c.model
+	if at.all.rows == open {
+		return 0
+	}
+	z := size{r.Rows, r.Width}
+	if !r.alone {
+		z.rows = max(r.Rows, m.spec.MaxBatch/r.Rows*r.Rows)
+	}
+	var speed float64 // batches a nanosecond, over all copies
+	for _, other := range m.copies {
+		_, period := other.cost(z)
+		speed += 1 / float64(max(1, period))
+	}
+	_, period := c.cost(z)
+	batches := (at.same.rows - open + z.rows - 1) / z.rows
+	rounds := int(float64(batches)/speed/float64(max(1, period)) + 1e-9)
+	otherShapes := (at.all.cost - at.same.cost) / time.Duration(len(m.copies))
+	return scale(time.Duration(rounds)*period+otherShapes, c.steps[c.first].timing.spread)
+}
+
+// addedCost is the device time that a request adds to the queue.
+func (m *Model) addedCost(r *Request, at place) time.Duration {
+	c, open := m.copies[0], m.openRows(r, at)
+	_, with := c.cost(size{open + r.Rows, r.Width})
+	if open == 0 {
+		return with
+	}
+	_, alone := c.cost(size{open, r.Width})
+	return max(0, with-alone)
+}
+
+// project plays out the batches in flight behind other models' work, and leaves in each lane
+// when it will be free. It returns when the copy will have a slot for another batch.
+func (c *replica) project(now Time, own rank, length time.Duration, high bool) (slot Time) {
+	for _, l := range c.lanes {
+		l.free = now + l.othersAhead(now, own, length)
+	}
+	slot = now
+	for n, b := range c.flying {
+		end := now
+		for i := range b.steps {
+			s, p := &c.steps[i], &b.steps[i]
+			took := p.expected
+			if high {
+				took = scale(took, s.timing.spread)
+			}
+			switch p.state {
+			case done:
+				c.ends[i] = now
+				continue
+			case started:
+				c.ends[i] = max(now, p.started+took)
+				s.lane.free += c.ends[i] - now
+			default:
+				c.ends[i] = c.inputsAt(i, s.lane.free) + took
+				s.lane.free = c.ends[i]
+			}
+			end = max(end, c.ends[i])
+		}
+		if n == len(c.flying)-c.slots {
+			slot = end
+		}
+	}
+	for _, l := range c.lanes {
+		l.free = max(l.free, slot)
+	}
+	return slot
+}
+
+// delay pushes back a projection by work that has yet to start.
+func (c *replica) delay(by time.Duration) {
+	for _, l := range c.lanes {
+		l.free += by
+	}
+}
+
+// place is when a batch would end if it came after the projection, which it leaves as it was.
+func (c *replica) place(z size, start Time, high bool) (end Time) {
+	for _, l := range c.lanes {
+		l.mark = l.free
+	}
+	for i := range c.steps {
+		s := &c.steps[i]
+		took := s.timing.typical(z)
+		if high {
+			took = scale(took, s.timing.spread)
+		}
+		c.ends[i] = c.inputsAt(i, max(start, s.lane.mark)) + took
+		s.lane.mark = c.ends[i]
+		end = max(end, c.ends[i])
+	}
+	return end
+}

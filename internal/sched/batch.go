@@ -1,0 +1,167 @@
+package sched
+
+import (
+	"slices"
+	"time"
+)
+
+// Batch is one run of one copy of a program.
+type Batch struct {
+	Model          *Model
+	Copy           int
+	Requests       []*Request // their rows lie in this order
+	Rows           int
+	Started, Ended Time
+	Owner          any // the caller's own
+
+	copy    *replica
+	width   int64
+	rank    rank
+	steps   []progress
+	left    int // steps not done
+	running int
+	err     error // why it is stopping
+}
+
+// progress is where one step of a batch stands.
+type progress struct {
+	state    stepState
+	needs    int32 // steps it still waits for
+	expected time.Duration
+	started  Time
+}
+
+type stepState uint8
+
+const (
+	blocked stepState = iota
+	ready
+	started
+	done
+)
+
+func (p *progress) end() Time { return p.started + p.expected }
+
+// launch puts waiting requests in flight.
+func (c *replica) launch(now Time, requests []*Request, at rank) *Batch {
+	b := &Batch{
+		Model: c.model, Copy: c.index, Requests: slices.Clone(requests), Started: now,
+		copy: c, width: requests[0].Width, rank: at, steps: make([]progress, len(c.steps)), left: len(c.steps),
+	}
+	for _, r := range requests {
+		c.model.queue.remove(r)
+		r.state, r.Batch = running, b
+		b.Rows += r.Rows
+	}
+	for i := range c.steps {
+		s, p := &c.steps[i], &b.steps[i]
+		p.needs, p.expected = int32(len(s.Needs)), s.timing.typical(size{b.Rows, b.width})
+		s.lane.work += p.expected
+		if p.needs == 0 {
+			p.state = ready
+			s.lane.ready++
+		}
+	}
+	c.flying, c.tried = append(c.flying, b), now
+	clear(requests)
+	return b
+}
+
+// nextOn is the first step that is ready on a lane, or -1.
+func (b *Batch) nextOn(l *lane) int {
+	for i := range b.steps {
+		if b.steps[i].state == ready && b.copy.steps[i].lane == l {
+			return i
+		}
+	}
+	return -1
+}
+
+func (b *Batch) start(now Time, l *lane) int {
+	i := b.nextOn(l)
+	p := &b.steps[i]
+	p.state, p.started = started, now
+	l.ready--
+	l.work -= p.expected
+	b.running++
+	return i
+}
+
+func (b *Batch) finish(now Time, i int, err error) (over bool) {
+	s, p := &b.copy.steps[i], &b.steps[i]
+	p.state = done
+	b.running--
+	b.left--
+	if err == nil {
+		s.timing.observe(size{b.Rows, b.width}, now-p.started, b.Requests[0].probe)
+		b.Model.measured = now
+	}
+	switch {
+	case b.err != nil:
+	case err != nil:
+		b.stop(err)
+	case b.left > 0 && !b.wanted(now):
+		b.stop(b.Model.refusal(Expired))
+	default:
+		b.unblock(s.feeds)
+	}
+	if b.left > 0 || b.running > 0 {
+		return false
+	}
+	b.close(now)
+	return true
+}
+
+func (b *Batch) unblock(steps []int) {
+	for _, i := range steps {
+		p := &b.steps[i]
+		if p.needs--; p.needs == 0 {
+			p.state = ready
+			b.copy.steps[i].lane.ready++
+		}
+	}
+}
+
+// wanted reports whether anyone still waits for the batch's answer.
+func (b *Batch) wanted(now Time) bool {
+	return slices.ContainsFunc(b.Requests, func(r *Request) bool {
+		return !r.cancelled && (now <= r.Deadline || r.probe)
+	})
+}
+
+// stop skips every step that has not started.
+func (b *Batch) stop(err error) {
+	b.err = err
+	for i := range b.steps {
+		p, l := &b.steps[i], b.copy.steps[i].lane
+		if p.state >= started {
+			continue
+		}
+		if p.state == ready {
+			l.ready--
+		}
+		l.work -= p.expected
+		p.state = done
+		b.left--
+	}
+}
+
+// close ends the batch's requests. If it failed and had several, it cannot tell
+// whose fault that was, so each goes back to the queue to run alone.
+func (b *Batch) close(now Time) {
+	m := b.Model
+	b.Ended = now
+	b.copy.flying = without(b.copy.flying, b)
+	_, refused := b.err.(*Refusal) //nolint:errorlint // only finish's own, which is never wrapped
+	for _, r := range b.Requests {
+		switch {
+		case r.cancelled:
+			m.end(r, ErrCancelled)
+		case b.err != nil && !refused && len(b.Requests) > 1:
+			r.alone, r.Batch = true, nil
+			m.queue.insert(r, m.queue.find(r).after)
+		default:
+			m.end(r, b.err)
+		}
+	}
+}

@@ -1,0 +1,247 @@
+package sched
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Spec describes a model to the scheduler.
+type Spec struct {
+	Name       string
+	Copies     [][]Step // each a whole program, with at least one step
+	MaxBatch   int      // the most rows that merging may put in a batch; 0 counts as 1
+	Mergeable  bool     // whether rows are independent, so that requests may share a batch
+	SLO        time.Duration
+	Deadline   time.Duration // for requests that give none; 0 is none
+	Rate       float64       // requests a second that neighbours must leave room for; 0 is not declared
+	InFlight   int           // the most batches under way in one copy; 0 is one more than its devices
+	QueueBytes int64         // 0 is no limit
+}
+
+// Step is a node of a program. Steps are listed in an order in which they could run.
+type Step struct {
+	Device   int
+	Needs    []int         // the earlier steps that must finish first
+	Time     time.Duration // a guess for one row, used until a time is seeded or measured
+	Transfer bool          // it only moves data, and Device stands for a copy engine
+}
+
+// Model is one model's queue and copies.
+type Model struct {
+	spec   Spec
+	s      *Scheduler
+	copies []*replica
+	queue  queue
+	meter  meter
+
+	bytes     int64 // of requests that have not ended, and of reservations
+	pending   int   // requests that have not ended
+	closed    bool
+	measured  Time // when one of its steps last ended
+	refusedAt Time // when a request was last refused as Late while others were pending
+}
+
+// Add makes a model known.
+func (s *Scheduler) Add(spec Spec) *Model {
+	spec.MaxBatch = max(1, spec.MaxBatch)
+	spec.SLO = cmp.Or(spec.SLO, spec.Deadline)
+	m := &Model{spec: spec, s: s, refusedAt: -never, meter: newMeter()}
+	m.queue.shapes = map[uint64]load{}
+	for i, steps := range spec.Copies {
+		m.copies = append(m.copies, newReplica(m, i, steps))
+	}
+	m.promise(1, 1)
+	return m
+}
+
+// Seed records a time that a step took outside the scheduler, as in a warm-up.
+// Sizes between those seeded are interpolated.
+func (m *Model) Seed(copyIndex, step, rows int, width int64, took time.Duration) {
+	rows, width = max(1, rows), max(1, width)
+	m.copies[copyIndex].steps[step].timing.seed(rows, width, took)
+	if rows == 1 {
+		m.promise(rows, width)
+	}
+}
+
+// Submit queues a request, or returns a *Refusal.
+func (m *Model) Submit(now Time, r *Request) error {
+	m.prepare(r)
+	m.expire(now)
+	if err := m.room(r.Bytes); err != nil {
+		return err
+	}
+	m.arrive(now, r)
+	at := m.queue.find(r)
+	if r.Deadline != never {
+		if err := m.admit(now, r, at); err != nil {
+			return err
+		}
+	}
+	if m.pending++; m.pending == 1 {
+		m.activate()
+	}
+	m.bytes += r.Bytes
+	r.cost = m.addedCost(r, at)
+	m.queue.insert(r, at.after)
+	return nil
+}
+
+// patience is the place in line of a request with neither SLO nor deadline, as if it had this long.
+const patience = time.Second
+
+// replyShare of a request's time is kept back for its way in and out, which the scheduler cannot see.
+const replyShare = 0.1
+
+func (m *Model) prepare(r *Request) {
+	r.Rows, r.Width = max(1, r.Rows), max(1, r.Width)
+	r.model, r.Batch, r.Err = m, nil, nil
+	r.alone, r.probe, r.cancelled = !m.spec.Mergeable, false, false
+	if r.Deadline == 0 && m.spec.Deadline > 0 {
+		r.Deadline = r.Arrived + min(m.spec.Deadline, never)
+	}
+	if r.Deadline == 0 || r.Deadline >= never {
+		r.Deadline, r.limit = never, never
+	} else {
+		r.limit = r.Deadline - scale(max(0, r.Deadline-r.Arrived), replyShare)
+	}
+	r.due = min(r.Deadline, r.Arrived+cmp.Or(m.spec.SLO, patience))
+}
+
+// Reserve holds queue space for a request that is still being read, or returns a *Refusal.
+// The caller may already hold some for the same request, and says how much.
+func (m *Model) Reserve(held, more int64) error {
+	m.bytes -= held
+	err := m.room(held + more)
+	m.bytes += held
+	if err == nil {
+		m.bytes += more
+	}
+	return err
+}
+
+// Release gives back space that Reserve held.
+func (m *Model) Release(bytes int64) { m.bytes -= bytes }
+
+// room lets one request of any size into an empty queue, or a large one could never be served.
+func (m *Model) room(bytes int64) error {
+	switch limit := m.spec.QueueBytes; {
+	case m.closed:
+		return m.refusal(Closed)
+	case limit > 0 && m.bytes > 0 && bytes > limit-m.bytes:
+		return &Refusal{Reason: Full, Model: m.spec.Name, Limit: limit}
+	}
+	return nil
+}
+
+// Cancel gives up a request. A waiting one ends at once. One that is running ends with
+// its batch, which stops after its current step if nobody else needs it.
+func (r *Request) Cancel() {
+	switch r.state {
+	case waiting:
+		r.model.drop(r, ErrCancelled)
+	case running:
+		r.cancelled = true
+	}
+}
+
+// Pending is the number of requests accepted and not yet ended.
+func (m *Model) Pending() int { return m.pending }
+
+// Waiting is the number of pending requests that are not yet in a batch.
+func (m *Model) Waiting() int {
+	n := m.pending
+	for _, c := range m.copies {
+		for _, b := range c.flying {
+			n -= len(b.Requests)
+		}
+	}
+	return n
+}
+
+// Bytes is the queue space in use.
+func (m *Model) Bytes() int64 { return m.bytes }
+
+// Close refuses further requests. The scheduler forgets the model once those it has accepted have ended.
+func (m *Model) Close() {
+	m.closed = true
+	if m.pending == 0 {
+		m.forget()
+	}
+}
+
+// expire drops the waiting requests whose deadlines have passed.
+func (m *Model) expire(now Time) {
+	q := &m.queue
+	if q.head == nil || now <= q.soonest {
+		return
+	}
+	q.soonest = never
+	for r := q.head; r != nil; {
+		next := r.next
+		if now > r.Deadline {
+			m.drop(r, m.refusal(Expired))
+		} else {
+			q.soonest = min(q.soonest, r.Deadline)
+		}
+		r = next
+	}
+}
+
+func (m *Model) refusal(reason Reason) error { return &Refusal{Reason: reason, Model: m.spec.Name} }
+
+func (m *Model) drop(r *Request, err error) {
+	m.queue.remove(r)
+	m.end(r, err)
+}
+
+// end is the one way out for an accepted request.
+func (m *Model) end(r *Request, err error) {
+	r.state, r.Err = outside, err
+	m.bytes -= r.Bytes
+	m.s.finished = append(m.s.finished, r)
+	if m.pending--; m.pending > 0 {
+		return
+	}
+	for l := range m.lanes {
+		l.device.active = without(l.device.active, l)
+	}
+	if m.closed {
+		m.forget()
+	}
+}
+
+func (m *Model) activate() {
+	for l := range m.lanes {
+		l.device.active = append(l.device.active, l)
+	}
+}
+
+func (m *Model) forget() {
+	for l := range m.lanes {
+		l.device.lanes = without(l.device.lanes, l)
+		l.promise(0)
+	}
+}
+
+func (m *Model) lanes(yield func(*lane) bool) {
+	for _, c := range m.copies {
+		for _, l := range c.lanes {
+			if !yield(l) {
+				return
+			}
+		}
+	}
+}
+
+func without[T comparable](list []T, item T) []T {
+	if i := slices.Index(list, item); i >= 0 {
+		return slices.Delete(list, i, i+1)
+	}
+	return list
+}
+
+func scale(d time.Duration, by float64) time.Duration {
+	return time.Duration(min(float64(d)*by, float64(never)))
+}

@@ -1,0 +1,114 @@
+package sched
+
+import (
+	"slices"
+	"time"
+)
+
+// replica is one copy of a model's program.
+type replica struct {
+	model  *Model
+	index  int
+	steps  []step
+	lanes  []*lane  // one for each device it uses; the first forms its batches
+	flying []*Batch // oldest first
+	slots  int      // the most batches in flight
+	stages int      // how many of its lanes compute
+	first  int      // its first step that computes
+	tried  Time     // when it last started a batch
+
+	ends     []Time     // scratch, by step
+	gathered []*Request // scratch
+}
+
+type step struct {
+	Step
+	lane   *lane
+	feeds  []int // the steps that need this one
+	timing timing
+}
+
+// lane is a copy's place on one device.
+type lane struct {
+	copy   *replica
+	device *device
+
+	ready    int           // steps that could run now
+	work     time.Duration // expected of the steps in flight that have not started
+	used     time.Duration // spare time it has had
+	promised float64       // its part of device.promised
+	passed   uint64        // the round in which it let its turn go
+
+	free Time // of the latest projection: when the device could next work for this copy
+	mark Time // scratch
+}
+
+func newReplica(m *Model, index int, steps []Step) *replica {
+	c := &replica{model: m, index: index, steps: make([]step, len(steps)), ends: make([]Time, len(steps))}
+	for i, s := range steps {
+		d := &m.s.devices[s.Device]
+		at := slices.IndexFunc(c.lanes, func(l *lane) bool { return l.device == d })
+		if at < 0 {
+			at = len(c.lanes)
+			c.lanes = append(c.lanes, &lane{copy: c, device: d})
+			d.lanes = append(d.lanes, c.lanes[at])
+			if !s.Transfer {
+				c.stages++
+			}
+		}
+		c.steps[i] = step{Step: s, lane: c.lanes[at], timing: newTiming(s.Time)}
+		for _, need := range s.Needs {
+			c.steps[need].feeds = append(c.steps[need].feeds, i)
+		}
+	}
+	c.first = max(0, slices.IndexFunc(steps, func(s Step) bool { return !s.Transfer }))
+	if c.slots = m.spec.InFlight; c.slots <= 0 {
+		c.slots = c.stages + 1
+	}
+	return c
+}
+
+// canForm reports whether the lane could start a batch with its turn.
+func (l *lane) canForm() bool {
+	c := l.copy
+	head := c.model.queue.head
+	if head == nil || l != c.lanes[0] || len(c.flying) >= c.slots {
+		return false
+	}
+	if c.first == 0 || len(c.flying) == 0 || c.flying[len(c.flying)-1].steps[c.first].state == done {
+		return true
+	}
+	// Inputs go to a device while it still computes only if waiting could not make their batch any larger.
+	return head.alone || c.model.queue.total.rows >= c.model.spec.MaxBatch
+}
+
+// size is the shape of a batch, as far as its time depends on it.
+type size struct {
+	rows  int
+	width int64
+}
+
+// cost gives a batch's typical time through an idle copy, and the time between batches in a busy one.
+// It leaves each lane's part in its mark.
+func (c *replica) cost(z size) (latency, period time.Duration) {
+	for _, l := range c.lanes {
+		l.mark = 0
+	}
+	for i := range c.steps {
+		s := &c.steps[i]
+		took := s.timing.typical(z)
+		s.lane.mark += took
+		c.ends[i] = c.inputsAt(i, 0) + took
+		latency, period = max(latency, c.ends[i]), max(period, s.lane.mark)
+	}
+	latency = max(latency, period)
+	return latency, max(period, latency/time.Duration(c.slots))
+}
+
+// inputsAt is when the steps that step i needs end, by c.ends, and not before from.
+func (c *replica) inputsAt(i int, from Time) Time {
+	for _, need := range c.steps[i].Needs {
+		from = max(from, c.ends[need])
+	}
+	return from
+}
