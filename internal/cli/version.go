@@ -1,0 +1,17 @@
+package cli
+
+import "runtime/debug"
+
+// release is set by the linker in a release archive's binary.
+var release string
+
+// version is the release's name, or else the module version that Go stamped from the checkout.
+func version() string {
+	if release != "" {
+		return release
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
