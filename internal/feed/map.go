@@ -1,0 +1,75 @@
+package feed
+
+import "context"
+
+// Map applies fn to several items at once, and keeps their order.
+func Map[In, Out Item](in *Stream[In], step Step, fn func(context.Context, In) (Out, error)) *Stream[Out] {
+	s := in.pipeline.stage(step, computing)
+	if workers, _ := s.settings(); workers == 0 {
+		return transform(in, s, func(next func() (In, error)) (out Out, err error) {
+			item, err := next()
+			if err != nil {
+				return out, err
+			}
+			return fn(in.ctx, item)
+		})
+	}
+	q := newQueue[Out](in.pass, s)
+	in.goroutines.Go(func() {
+		for q.takeWorker(func() bool { return len(q.slots) == 0 || q.fits(s.workers+s.depth) }) {
+			item, err := pull(s, in)
+			if err != nil {
+				var none Out
+				s.freeWorker()
+				q.push(none, err)
+				return
+			}
+			place := q.reserve(item.Bytes())
+			in.goroutines.Go(func() {
+				defer s.freeWorker()
+				start := s.begin()
+				out, err := fn(in.ctx, item)
+				s.end(start)
+				q.fill(place, out, err)
+			})
+		}
+	})
+	return &Stream[Out]{pass: in.pass, stage: s, next: q.pop}
+}
+
+// takeWorker waits for room in the queue and a free worker. It is false if the pass ended first.
+func (q *queue[T]) takeWorker(room func() bool) bool {
+	s := q.stage
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !q.awaitRoom(room) || !q.await(func() bool { return s.running < s.workers }) {
+		return false
+	}
+	s.running++
+	return true
+}
+
+func (s *stage) freeWorker() { s.update(func() { s.running-- }) }
+
+// Prefetch runs the stages before it on a goroutine of their own, and keeps items ready.
+func Prefetch[T Item](in *Stream[T], step Step) *Stream[T] {
+	s := in.pipeline.stage(step, buffering)
+	if _, depth := s.settings(); depth == 0 {
+		return &Stream[T]{pass: in.pass, stage: s, next: func() (T, error) { return pull(s, in) }}
+	}
+	q := newQueue[T](in.pass, s)
+	room := func() bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return q.awaitRoom(func() bool { return len(q.slots) == 0 || q.fits(s.depth) })
+	}
+	in.goroutines.Go(func() {
+		for room() {
+			item, err := pull(s, in)
+			if q.push(item, err); err != nil {
+				return
+			}
+		}
+	})
+	return &Stream[T]{pass: in.pass, stage: s, next: q.pop}
+}

@@ -1,0 +1,99 @@
+package feed
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	tick = 20 * time.Millisecond
+	// late is how long a stage must keep the next one waiting in a tick to get more.
+	late = tick / 20
+	// calmTicks in a row without that make a stage give back the workers it does not need.
+	calmTicks  = 5
+	headroom   = 1.25
+	maxReaders = 32
+	maxDepth   = 64
+)
+
+// history is what the tuner remembers of a stage.
+type history struct {
+	last      times
+	calm      int           // ticks since the stage was last late
+	calmBusy  time.Duration // its work in those
+	sinceFull int           // ticks since its queue was last full
+}
+
+func (p *Pipeline) tune(quit <-chan struct{}) {
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	past := map[*stage]*history{}
+	lastCPU, lastTime := p.cpuTime(), time.Now()
+	for {
+		select {
+		case <-quit:
+			return
+		case <-ticker.C:
+		}
+		cpu, now := p.cpuTime(), time.Now()
+		idleCores := float64(p.options.Cores) - float64(cpu-lastCPU)/float64(now.Sub(lastTime))
+		lastCPU, lastTime = cpu, now
+		for _, s := range p.allStages() {
+			if past[s] == nil {
+				past[s] = &history{sinceFull: calmTicks}
+			}
+			recent := past[s].observe(s.times())
+			s.update(func() { p.adjust(s, past[s], recent, idleCores) })
+		}
+	}
+}
+
+// observe returns what the stage did since the last tick.
+func (h *history) observe(total times) times {
+	recent := total.since(h.last)
+	h.last = total
+	if h.sinceFull++; recent.blocked > late {
+		h.sinceFull = 0
+	}
+	if h.calm, h.calmBusy = h.calm+1, h.calmBusy+recent.busy; recent.delay() > late {
+		h.calm, h.calmBusy = 0, 0
+	}
+	return recent
+}
+
+// adjust changes one stage's settings. The caller has its lock.
+func (p *Pipeline) adjust(s *stage, h *history, recent times, idleCores float64) {
+	o := p.options
+	tuned := o.Workers == Auto && s.Step.Workers == 0
+	// A queue that was full a moment ago and is waited on now is too short for the bursts.
+	bursty := recent.awaited > late && h.sinceFull < calmTicks
+	switch s.kind {
+	case buffering:
+		if bursty && o.Prefetch == Auto {
+			s.depth = min(2*s.depth, maxDepth)
+		}
+	case reading:
+		if h.calm > 0 || s.workers == 0 {
+			return
+		}
+		// With no core idle, time in a read is time spent copying or waiting for a core.
+		waiting := recent.stored > recent.busy/2 && idleCores > 0.5
+		s.slowStorage = s.slowStorage || waiting
+		if tuned && waiting {
+			s.workers = max(s.workers, min(2*s.workers, maxReaders))
+		} else if tuned && idleCores > 1 && s.workers < o.Cores {
+			s.workers++
+		}
+		if bursty && idleCores > 0.5 {
+			s.depth = min(2*s.depth, maxDepth)
+		}
+	case computing:
+		if tuned && h.calm == 0 {
+			s.workers = min(2*s.workers, o.Cores)
+		} else if tuned && h.calm >= calmTicks {
+			needed := int(math.Ceil(headroom * float64(h.calmBusy) / float64(calmTicks*tick)))
+			s.workers = max(1, min(s.workers, needed, o.Cores-o.DeviceCores))
+			h.calm, h.calmBusy = 0, 0
+		}
+	}
+}

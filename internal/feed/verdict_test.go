@@ -1,0 +1,90 @@
+package feed
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+const ms = time.Millisecond
+
+var tuned = Options{Workers: Auto, Prefetch: Auto, Cores: 8, DeviceCores: 2}
+
+// consume runs a job into a device and a writer that take these times for each item.
+func consume(t *testing.T, options Options, j job, compute, write time.Duration) Verdict {
+	p, start := idle(t, options), time.Now()
+	run := Run{Devices: []DeviceTime{{Name: "cuda:0", GPU: true}}}
+	for item := range Prefetch(j.stream(t.Context(), p), Step{Name: "prefetch"}).All() {
+		time.Sleep(compute)
+		run.Rows, run.Devices[0].Busy, run.Elapsed = run.Rows+int64(item.Len()), run.Devices[0].Busy+compute, time.Since(start)+write
+		_ = p.Time(Step{Name: "write", Role: Output}, func() error { time.Sleep(write); return nil })
+	}
+	return p.Verdict(run)
+}
+
+func says(v Verdict, words string) bool {
+	return slices.ContainsFunc(v.Advice, func(a Advice) bool { return strings.Contains(a.Text, words) })
+}
+
+func TestTuningFeedsAStarvedDeviceAsPredicted(t *testing.T) {
+	for slow, j := range map[string]job{
+		"read":   {files: 200, read: every(20 * ms), decode: every(ms)},
+		"decode": {files: 200, read: every(ms), decode: every(12 * ms)},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			before, after := consume(t, Options{Cores: 8}, j, 2*ms, 0), consume(t, tuned, j, 2*ms, 0)
+			if before.Bottleneck != Input || before.SlowestStage != slow || before.DeviceBusy > 0.2 || !says(before, "bigger GPU") {
+				t.Errorf("slow %s, in line: %+v", slow, before)
+			}
+			if after.Bottleneck != Model || after.DeviceBusy < 0.9 {
+				t.Errorf("slow %s, tuned: %+v", slow, after)
+			}
+			if predicted, gain := before.Advice[0].Gain, before.Seconds/after.Seconds; math.Abs(predicted/gain-1) > 0.15 {
+				t.Errorf("slow %s: predicted a gain of %.2f, and it was %.2f", slow, predicted, gain)
+			}
+		})
+	}
+}
+
+func TestTunerKeepsToItsCores(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		v := consume(t, tuned, job{files: 100, read: every(0), decode: every(80 * ms)}, ms, 0)
+		if v.Settings.Workers != 8 || v.SlowestStage != "decode" || !says(v, "16 cores") || math.Abs(v.Advice[0].Gain-2) > 0.1 {
+			t.Errorf("%+v", v)
+		}
+	})
+}
+
+func TestTunerGivesCoresBackToABusyDevice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		v := consume(t, tuned, job{files: 20, read: every(0), decode: every(ms)}, 10*ms, 0)
+		if v.Settings.Workers != 1 || v.Bottleneck != Model || !says(v, "More workers would not help") {
+			t.Errorf("%+v", v)
+		}
+	})
+}
+
+func TestASlowWriterIsNamed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		v := consume(t, tuned, job{files: 20, read: every(0), decode: every(ms)}, ms, 9*ms)
+		if v.Bottleneck != Output || v.SlowestStage != "write" || math.Abs(v.SlowestShare-0.9) > 0.01 {
+			t.Errorf("%+v", v)
+		}
+	})
+}
+
+func TestQueuesStayWithinTheMemoryBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const item, workers = 3 * numberBytes, 6
+		options := Options{Workers: workers, Prefetch: 1000, Memory: queueShare * 4 * item}
+		for _, s := range consume(t, options, job{files: 50, read: uneven, decode: uneven}, 30*ms, 0).Stages {
+			// A read that has started is finished, so each worker can add one item to the bound.
+			if s.PeakBytes > (4+workers)*item {
+				t.Errorf("%s held %d items", s.Name, s.PeakBytes/item)
+			}
+		}
+	})
+}
