@@ -6,7 +6,7 @@ import (
 )
 
 // maxName is the most characters of a row's name that a chart shows. Its tooltip has them all.
-const maxName = 30
+const maxName = 26
 
 // BarChart draws groups of horizontal bars, each against a limit of its own, such as an SLO.
 type BarChart struct {
@@ -148,7 +148,7 @@ func (c ShareChart) drawRow(m *markup, row ShareRow, names []string, left, middl
 }
 
 // nameWidth is the room that rows' names need to the left of their bars.
-func nameWidth(names []string) float64 { return min(textWidth(names...), maxName*letter)*1.1 + 14 }
+func nameWidth(names []string) float64 { return min(textWidth(names...), maxName*letter)*1.25 + 14 }
 
 func (m *markup) rowName(right, y float64, name string) {
 	m.add(`<g><title>%s</title>`, name)
