@@ -1,0 +1,64 @@
+package ort
+
+// #include "api.h"
+import "C"
+
+import (
+	"regexp"
+	"strings"
+)
+
+// Error is a failure that ONNX Runtime reports.
+type Error struct {
+	Text        string // as it came, with its source lines and C++ signatures
+	BadArgument bool   // whether it blames a value that it was given
+}
+
+func check(status *C.OrtStatus) error {
+	if status == nil {
+		return nil
+	}
+	defer C.tenon_status_release(status)
+	var code C.OrtErrorCode
+	text := C.GoString(C.tenon_status_text(status, &code))
+	return &Error{Text: text, BadArgument: code == C.ORT_INVALID_ARGUMENT}
+}
+
+// trims turn ONNX Runtime's text into the cause alone. They apply in order.
+var trims = []struct {
+	pattern *regexp.Regexp
+	with    string
+}{
+	{regexp.MustCompile(`\s+`), " "},
+	{regexp.MustCompile(`Non-zero status code returned while running (\S+) node\. Name:'' Status Message: `), "a $1 node: "},
+	{regexp.MustCompile(`Non-zero status code returned while running (\S+) node\. Name:'(.*?)' Status Message: `), "node $2 ($1): "},
+	// A source line, then a C++ signature or a bare function name.
+	{regexp.MustCompile(`\S+\.(?:cc|h|cpp|cu|cuh):\d+ (?:(?:[\w:<>,*&]+ )*?\S*::\S*?\((?:[^()]|\([^()]*\))*\)(?:::<lambda[^ ]*>)?(?: const)?(?: \[with (?:[^\[\]]|\[[^\]]*\])*\])?|\w+(?:\(\))?) `), ""},
+	// The condition that failed, where a sentence follows it.
+	{regexp.MustCompile(`(^|: )(?:[^:]|::)*? was false\. (\S)`), "$1$2"},
+	{regexp.MustCompile(`\[ONNXRuntimeError\] : \d+ : \w+ : |Exception during (?:initialization|loading): |This is an invalid model\. (?:Error: )?|\[(?:Shape|Type)InferenceError\] `), ""},
+	{regexp.MustCompile(` ; (?:GPU|hostname|file|line|expr)=[^;]*[^; ]| Please fix either the inputs/outputs or the model\.`), ""},
+}
+
+// Error gives the cause, without ONNX Runtime's account of its own source.
+func (e *Error) Error() string {
+	text := e.Text
+	for _, trim := range trims {
+		text = trim.pattern.ReplaceAllString(text, trim.with)
+	}
+	return strings.TrimRight(strings.TrimSpace(text), ".; ")
+}
+
+// OutOfMemory reports whether an allocation failed.
+func (e *Error) OutOfMemory() bool { return outOfMemory.MatchString(e.Text) }
+
+// Fatal reports whether the GPU is unusable until the process restarts.
+func (e *Error) Fatal() bool { return fatal.MatchString(e.Text) }
+
+var (
+	outOfMemory = regexp.MustCompile(`std::bad_alloc|Failed to allocate memory|CUDA failure 2:|_STATUS_ALLOC_FAILED|OUT_OF_DEVICE_MEMORY`)
+	// CUDA's sticky errors, which every later call in the context returns too, and WebGPU's lost device.
+	fatal = regexp.MustCompile(`(?:CUDA failure|CUDA error:?) (?:46|214|220|226|700|702|709|710|71[4-9]|999)\b|` +
+		`cudaError(?:IllegalAddress|LaunchFailure|ECCUncorrectable|Assert|MisalignedAddress|IllegalInstruction|LaunchTimeout)|` +
+		`(?i:\[?device\]? (?:is |was )?lost)|DEVICE_LOST`)
+)

@@ -1,0 +1,96 @@
+package ort
+
+/*
+#include "pool.h"
+*/
+import "C"
+
+import "unsafe"
+
+// Place is a kind of memory, by ONNX Runtime's name for it.
+type Place struct {
+	Name string
+	ID   int
+}
+
+// Host is the CPU's memory.
+var Host = Place{Name: "Cpu"}
+
+// info is never freed: values point at it for as long as they live.
+func (p Place) info() (*C.OrtMemoryInfo, error) {
+	var texts cStrings
+	var info *C.OrtMemoryInfo
+	err := check(C.tenon_memory_info(texts.add(p.Name), C.int(p.ID), &info))
+	return info, err
+}
+
+// Allocator is where a new tensor's memory comes from.
+type Allocator struct{ c *C.OrtAllocator }
+
+// Source is the CUDA driver's cuCtxSetCurrent, cuMemAlloc and cuMemFree, and the context to call
+// them in. The zero Source is host memory.
+type Source struct{ Context, SetContext, Alloc, Free unsafe.Pointer }
+
+// Pool is one device's memory, for all its sessions and values. It counts what is in use, refuses
+// what would pass its budget, and keeps freed blocks so that steady runs ask the system for nothing.
+type Pool struct {
+	c       *C.tenon_pool
+	compute Allocator
+	// Allocator gives the blocks that copies write to.
+	Allocator Allocator
+}
+
+// Usage is a pool's counts, in bytes.
+type Usage struct {
+	Live, Peak int64
+	Idle       int64 // freed, and kept for reuse
+	Refused    int64 // the size of the last allocation that failed
+}
+
+// NewPool returns an empty pool.
+func NewPool(place Place, budget int64, source Source) (*Pool, error) {
+	info, err := place.info()
+	if err != nil {
+		return nil, err
+	}
+	c := C.tenon_pool_new(info, C.int64_t(budget), C.tenon_source{
+		context:     source.Context,
+		set_context: (*[0]byte)(source.SetContext),
+		alloc:       (*[0]byte)(source.Alloc),
+		free:        (*[0]byte)(source.Free),
+	})
+	return &Pool{
+		c:         c,
+		compute:   Allocator{C.tenon_pool_lane(c, C.TENON_LANE_COMPUTE)},
+		Allocator: Allocator{C.tenon_pool_lane(c, C.TENON_LANE_COPY)},
+	}, nil
+}
+
+// Usage reads the counts.
+func (p *Pool) Usage() Usage {
+	u := C.tenon_pool_usage(p.c)
+	return Usage{Live: int64(u.live), Peak: int64(u.peak), Idle: int64(u.idle), Refused: int64(u.refused)}
+}
+
+// Charge counts memory that came from elsewhere, if the budget has room. A negative size gives it back.
+func (p *Pool) Charge(bytes int64) bool { return bool(C.tenon_pool_charge(p.c, C.int64_t(bytes))) }
+
+// ResetPeak makes the peak what is in use now.
+func (p *Pool) ResetPeak() { C.tenon_pool_reset_peak(p.c) }
+
+// Trim gives the idle blocks back to the system.
+func (p *Pool) Trim() { C.tenon_pool_trim(p.c) }
+
+// Close trims the pool, and has it keep no block that is freed later.
+func (p *Pool) Close() { C.tenon_pool_close(p.c) }
+
+// Loading calls load, and returns how many bytes it left in the pool. These are sized exactly, and
+// are not held to the budget. The goroutine must be locked to its thread.
+func (p *Pool) Loading(load func()) int64 {
+	C.tenon_pool_begin_load(p.c)
+	load()
+	return int64(C.tenon_pool_end_load(p.c))
+}
+
+// TrimHeap gives the C heap's free pages back to the system.
+func TrimHeap() { C.tenon_heap_trim() }

@@ -1,0 +1,229 @@
+package ort
+
+/*
+#include <stdlib.h>
+#include "pool.h"
+*/
+import "C"
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"unsafe"
+)
+
+// Provider is a GPU's execution provider, "CUDA" or "WebGPU", and its options.
+type Provider struct {
+	Name    string
+	Options map[string]string
+}
+
+// Weight is the data of an initializer that the model declares as external.
+type Weight struct {
+	Name  string
+	Value *Value
+}
+
+// SessionConfig is all that a session is made from.
+type SessionConfig struct {
+	Model           []byte
+	Inputs, Outputs []string // the names that Run takes and gives, in its order
+	Weights         []Weight // NewSession releases them
+	Pools           []*Pool  // at most one for each place
+	Provider        *Provider
+	Threads         int
+	Unoptimized     bool
+	ProfilePrefix   string
+	Entries         map[string]string // ONNX Runtime's session configuration entries
+}
+
+// Session is a loaded model. Its methods must not be called at the same time.
+type Session struct {
+	// HeapBytes is what the session took outside its pools: its graph, and the weights that an optimiser rewrote.
+	HeapBytes int64
+
+	c       *C.tenon_session
+	names   cStrings
+	values  []*C.OrtValue
+	results []C.tenon_value
+}
+
+// lifecycle covers making and closing sessions. A session keeps the allocators that the one
+// environment has as it is made, and its HeapBytes is a difference in the one heap.
+var lifecycle sync.Mutex
+
+// NewSession loads a model.
+func NewSession(config SessionConfig) (*Session, error) {
+	s := &Session{
+		c:       &cSlice[C.tenon_session](1)[0],
+		values:  cSlice[*C.OrtValue](len(config.Inputs) + len(config.Outputs)),
+		results: cSlice[C.tenon_value](len(config.Outputs)),
+	}
+	s.c.inputs, s.c.outputs = C.size_t(len(config.Inputs)), C.size_t(len(config.Outputs))
+	s.c.names = s.names.list(slices.Concat(config.Inputs, config.Outputs))
+	s.c.values, s.c.results = unsafe.SliceData(s.values), unsafe.SliceData(s.results)
+	if err := s.load(config); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// load works in two phases because options hold their weights until they are released. With only
+// the session holding them, each weight is freed as soon as it is packed or copied to a GPU, and
+// the peak is the weights plus one tensor.
+func (s *Session) load(config SessionConfig) error {
+	lifecycle.Lock()
+	defer lifecycle.Unlock()
+	before := C.tenon_heap_bytes()
+	err := s.parse(config)
+	for _, weight := range config.Weights {
+		weight.Value.Release()
+	}
+	if err == nil {
+		err = s.finish(config)
+	}
+	s.HeapBytes = max(0, int64(C.tenon_heap_bytes()-before))
+	return err
+}
+
+func (s *Session) parse(config SessionConfig) error {
+	options, err := newOptions(config)
+	defer C.tenon_options_release(options)
+	if err != nil {
+		return err
+	}
+	var texts cStrings
+	defer texts.free()
+	for _, weight := range config.Weights {
+		if err := check(C.tenon_options_weight(options, texts.add(weight.Name), weight.Value.c)); err != nil {
+			return err
+		}
+	}
+	return check(C.tenon_session_parse(s.c, unsafe.Pointer(unsafe.SliceData(config.Model)), C.size_t(len(config.Model)), options))
+}
+
+func (s *Session) finish(config SessionConfig) (err error) {
+	options, err := newOptions(config)
+	defer C.tenon_options_release(options)
+	if err != nil {
+		return err
+	}
+	for _, pool := range config.Pools {
+		if err := check(C.tenon_register(pool.compute.c)); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, check(C.tenon_unregister(pool.compute.c))) }()
+	}
+	if err := check(C.tenon_session_finish(s.c, options)); err != nil || config.Provider == nil {
+		return err
+	}
+	s.c.places = unsafe.SliceData(cSlice[*C.OrtMemoryInfo](len(config.Outputs)))
+	return check(C.tenon_session_place(s.c))
+}
+
+// newOptions returns options to release, even with an error.
+func newOptions(config SessionConfig) (*C.OrtSessionOptions, error) {
+	entries := map[string]string{"session.use_env_allocators": "1"}
+	if config.Provider != nil {
+		entries["session.record_ep_graph_assignment_info"] = "1"
+	}
+	maps.Copy(entries, config.Entries)
+	var texts cStrings
+	defer texts.free()
+	settings := C.tenon_settings{
+		threads: C.int(max(config.Threads, 1)), unoptimized: C.bool(config.Unoptimized),
+		config: texts.table(entries), entries: C.size_t(len(entries)),
+	}
+	if config.ProfilePrefix != "" {
+		settings.profile_prefix = texts.add(config.ProfilePrefix)
+	}
+	var options *C.OrtSessionOptions
+	err := check(C.tenon_options_new(&settings, &options))
+	if p := config.Provider; err == nil && p != nil {
+		err = check(C.tenon_options_provider(options, texts.add(p.Name), texts.table(p.Options), C.size_t(len(p.Options))))
+	}
+	return options, err
+}
+
+// Check has the provider read its options, without making a session.
+func (p Provider) Check() error {
+	options, err := newOptions(SessionConfig{Provider: &p})
+	C.tenon_options_release(options)
+	return err
+}
+
+// Run computes the outputs. One that is a zero Value is allocated; any other is written in place.
+// It returns once the device has finished.
+func (s *Session) Run(in, out []*Value) error {
+	for i, v := range in {
+		s.values[i] = v.c
+	}
+	made := s.values[len(in):]
+	for i, v := range out {
+		made[i] = v.c
+	}
+	err := check(C.tenon_session_run(s.c))
+	for i, v := range out {
+		switch {
+		case v.c != nil:
+		case err == nil:
+			v.set(&s.results[i])
+		default:
+			C.tenon_value_release(made[i])
+		}
+	}
+	return err
+}
+
+// Allocator is the provider's own allocator for a place. It works for as long as the session lives.
+func (s *Session) Allocator(place Place) (Allocator, error) {
+	var allocator Allocator
+	info, err := place.info()
+	if err == nil {
+		err = check(C.tenon_session_allocator(s.c, info, &allocator.c))
+	}
+	return allocator, err
+}
+
+// Node names one node of a session's graph.
+type Node struct{ Name, Op string }
+
+// CPUNodes lists the nodes that a session with a Provider left to the CPU.
+func (s *Session) CPUNodes() ([]Node, error) {
+	var count C.size_t
+	if err := check(C.tenon_session_cpu_nodes(s.c, nil, 0, &count)); err != nil || count == 0 {
+		return nil, err
+	}
+	texts := make([]*C.char, 2*count)
+	if err := check(C.tenon_session_cpu_nodes(s.c, &texts[0], count, &count)); err != nil {
+		return nil, err
+	}
+	nodes := make([]Node, count)
+	for i := range nodes {
+		nodes[i] = Node{Name: C.GoString(texts[2*i]), Op: C.GoString(texts[2*i+1])}
+	}
+	return nodes, nil
+}
+
+// EndProfile writes the trace of the runs so far, and returns its path: none if it is not profiling.
+func (s *Session) EndProfile() (string, error) {
+	var path [4096]C.char
+	err := check(C.tenon_session_end_profile(s.c, &path[0], C.size_t(len(path))))
+	return C.GoString(&path[0]), err
+}
+
+// Close frees the session.
+func (s *Session) Close() {
+	lifecycle.Lock()
+	defer lifecycle.Unlock()
+	C.tenon_session_release(s.c)
+	C.free(unsafe.Pointer(s.c.values))
+	C.free(unsafe.Pointer(s.c.results))
+	C.free(unsafe.Pointer(s.c.places))
+	C.free(unsafe.Pointer(s.c))
+	s.names.free()
+	s.c, s.values, s.results = nil, nil, nil
+}
