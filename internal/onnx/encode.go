@@ -15,7 +15,7 @@ import (
 const maxProto = math.MaxInt32
 
 // Encode gives the model as a runtime takes it. Each of the graph's large initializers is declared
-// as external data in a file that does not exist; the caller supplies these by name.
+// as an input, after the real ones; the caller supplies these by name, as constants.
 func (m *Model) Encode() (proto []byte, large []*Tensor, err error) {
 	var e encoder
 	graph := e.graph(m.Graph, func(t *Tensor) message {
@@ -23,8 +23,15 @@ func (m *Model) Encode() (proto []byte, large []*Tensor, err error) {
 			return e.tensor(t)
 		}
 		large = append(large, t)
-		return external(t, "weights", 0)
+		return nil
 	})
+	for _, t := range large {
+		input := Declare(t.Name, t.Type)
+		for _, size := range t.Shape {
+			input.Dims = append(input.Dims, Fixed(size))
+		}
+		graph = graph.bytes(11, encodeValue(input))
+	}
 	proto = e.head(m).bytes(7, graph)
 	return proto, large, e.err
 }
