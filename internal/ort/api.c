@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define TRY(call)               \
@@ -19,6 +20,7 @@ static void* library;
 static OrtEnv* env;
 static OrtMemoryInfo* host;
 static OrtAllocator* heap;
+static OrtTypeInfo* any_type;
 static int log_severity;
 
 // tenon_open returns NULL, or why the library cannot be used.
@@ -49,6 +51,11 @@ OrtStatus* tenon_start(int log_level) {
   log_severity = log_level;
   TRY(CreateEnv(log_level, "tenon", &env));
   TRY(GetAllocatorWithDefaultOptions(&heap));
+  OrtTensorTypeAndShapeInfo* scalar;
+  TRY(CreateTensorTypeAndShapeInfo(&scalar));
+  TRY(SetTensorElementType(scalar, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT));
+  TRY(CreateTensorTypeInfo(scalar, &any_type));
+  ReleaseTensorTypeAndShapeInfo(scalar);
   return tenon_memory_info("Cpu", 0, &host);
 }
 
@@ -147,10 +154,6 @@ OrtStatus* tenon_options_new(const tenon_settings* s, OrtSessionOptions** out) {
   return NULL;
 }
 
-OrtStatus* tenon_options_weight(OrtSessionOptions* options, const char* name, const OrtValue* weight) {
-  return AddExternalInitializers(options, &name, &weight, 1);
-}
-
 OrtStatus* tenon_options_provider(OrtSessionOptions* options, const char* name, const char** config, size_t entries) {
   if (strcmp(name, "CUDA") != 0) return SessionOptionsAppendExecutionProvider(options, name, config, config + entries, entries);
   OrtCUDAProviderOptionsV2* cuda;
@@ -167,6 +170,38 @@ void tenon_options_release(OrtSessionOptions* options) { ReleaseSessionOptions(o
 
 OrtStatus* tenon_session_parse(tenon_session* s, const void* model, size_t bytes, const OrtSessionOptions* options) {
   return CreateModelEditorSessionFromArray(env, model, bytes, options, &s->session);
+}
+
+// set_inputs lists the inputs that remain. They keep the types that the model declared, so any will do here.
+static OrtStatus* set_inputs(tenon_session* s, OrtGraph* graph) {
+  if (s->inputs == 0) return NULL;
+  OrtValueInfo** inputs = calloc(s->inputs, sizeof *inputs);
+  OrtStatus* status = NULL;
+  for (size_t i = 0; i < s->inputs && !status; i++) status = CreateValueInfo(s->names[i], any_type, &inputs[i]);
+  if (!status) status = SetGraphInputs(graph, inputs, s->inputs);
+  free(inputs);
+  return status;
+}
+
+static OrtStatus* give(tenon_session* s, OrtModel* edit, const char** names, OrtValue** weights, size_t count) {
+  OrtGraph* graph;
+  TRY(CreateGraph(&graph));
+  TRY(AddGraphToModel(edit, graph));
+  for (size_t i = 0; i < count; i++) {
+    TRY(AddInitializerToGraph(graph, names[i], weights[i], true));
+    weights[i] = NULL;
+  }
+  TRY(set_inputs(s, graph));
+  return ApplyModelToModelEditorSession(s->session, edit);
+}
+
+// tenon_session_give turns inputs of the parsed model into constants. It clears each weight that it takes.
+OrtStatus* tenon_session_give(tenon_session* s, const char** names, OrtValue** weights, size_t count) {
+  OrtModel* edit;
+  TRY(CreateModel(NULL, NULL, 0, &edit));
+  OrtStatus* status = give(s, edit, names, weights, count);
+  ReleaseModel(edit);
+  return status;
 }
 
 OrtStatus* tenon_session_finish(tenon_session* s, const OrtSessionOptions* options) {

@@ -12,8 +12,10 @@ typedef struct OrtCUDAProviderOptionsV2 OrtCUDAProviderOptionsV2;
 typedef struct OrtEnv OrtEnv;
 typedef struct OrtEpAssignedNode OrtEpAssignedNode;
 typedef struct OrtEpAssignedSubgraph OrtEpAssignedSubgraph;
+typedef struct OrtGraph OrtGraph;
 typedef struct OrtIoBinding OrtIoBinding;
 typedef struct OrtMemoryInfo OrtMemoryInfo;
+typedef struct OrtModel OrtModel;
 typedef struct OrtModelEditorApi OrtModelEditorApi;
 typedef struct OrtPrepackedWeightsContainer OrtPrepackedWeightsContainer;
 typedef struct OrtRunOptions OrtRunOptions;
@@ -21,8 +23,10 @@ typedef struct OrtSession OrtSession;
 typedef struct OrtSessionOptions OrtSessionOptions;
 typedef struct OrtStatus OrtStatus;
 typedef struct OrtSyncStream OrtSyncStream;
+typedef struct OrtTensorTypeAndShapeInfo OrtTensorTypeAndShapeInfo;
 typedef struct OrtTypeInfo OrtTypeInfo;
 typedef struct OrtValue OrtValue;
+typedef struct OrtValueInfo OrtValueInfo;
 
 typedef int GraphOptimizationLevel, ONNXTensorElementDataType, ONNXType, OrtAllocatorType, OrtErrorCode,
     OrtLoggingLevel, OrtMemoryInfoDeviceType, OrtMemType;
@@ -88,11 +92,11 @@ OrtStatus* tenon_copy(OrtValue* to, const OrtValue* from);
 void tenon_value_release(OrtValue* value);
 
 OrtStatus* tenon_options_new(const tenon_settings* settings, OrtSessionOptions** out);
-OrtStatus* tenon_options_weight(OrtSessionOptions* options, const char* name, const OrtValue* weight);
 OrtStatus* tenon_options_provider(OrtSessionOptions* options, const char* name, const char** config, size_t entries);
 void tenon_options_release(OrtSessionOptions* options);
 
 OrtStatus* tenon_session_parse(tenon_session* s, const void* model, size_t bytes, const OrtSessionOptions* options);
+OrtStatus* tenon_session_give(tenon_session* s, const char** names, OrtValue** weights, size_t count);
 OrtStatus* tenon_session_finish(tenon_session* s, const OrtSessionOptions* options);
 OrtStatus* tenon_session_place(tenon_session* s);
 OrtStatus* tenon_session_run(tenon_session* s);

@@ -48,17 +48,3 @@ func (e *Error) Error() string {
 	}
 	return strings.TrimRight(strings.TrimSpace(text), ".; ")
 }
-
-// OutOfMemory reports whether an allocation failed.
-func (e *Error) OutOfMemory() bool { return outOfMemory.MatchString(e.Text) }
-
-// Fatal reports whether the GPU is unusable until the process restarts.
-func (e *Error) Fatal() bool { return fatal.MatchString(e.Text) }
-
-var (
-	outOfMemory = regexp.MustCompile(`std::bad_alloc|Failed to allocate memory|CUDA failure 2:|_STATUS_ALLOC_FAILED|OUT_OF_DEVICE_MEMORY`)
-	// CUDA's sticky errors, which every later call in the context returns too, and WebGPU's lost device.
-	fatal = regexp.MustCompile(`(?:CUDA failure|CUDA error:?) (?:46|214|220|226|700|702|709|710|71[4-9]|999)\b|` +
-		`cudaError(?:IllegalAddress|LaunchFailure|ECCUncorrectable|Assert|MisalignedAddress|IllegalInstruction|LaunchTimeout)|` +
-		`(?i:\[?device\]? (?:is |was )?lost)|DEVICE_LOST`)
-)

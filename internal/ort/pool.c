@@ -205,9 +205,12 @@ static void* pool_alloc(OrtAllocator* allocator, size_t size) {
     return refuse();
   }
   size_t capacity = capacity_for(size, exact);
-  block* b = reuse(l, capacity, exact);
+  // A load writes weights from outside the compute stream, so on a GPU it takes fresh blocks. On a
+  // host it first frees the weights that it has packed, to keep its peak down.
+  bool gpu = p->source.alloc;
+  block* b = exact && gpu ? NULL : reuse(l, capacity, exact);
   if (!b) {
-    block* spare = evict(p, exact && capacity >= HUGE_PAGE ? 0 : idle_limit(p));
+    block* spare = evict(p, exact && !gpu && capacity >= MAPPED ? 0 : idle_limit(p));
     pthread_mutex_unlock(&p->lock);
     give_back(p, spare);
     if (!(b = obtain(p, capacity))) {

@@ -20,7 +20,7 @@ type Provider struct {
 	Options map[string]string
 }
 
-// Weight is the data of an initializer that the model declares as external.
+// Weight is a constant of over 127 bytes, which the model declares as an input.
 type Weight struct {
 	Name  string
 	Value *Value
@@ -30,7 +30,7 @@ type Weight struct {
 type SessionConfig struct {
 	Model           []byte
 	Inputs, Outputs []string // the names that Run takes and gives, in its order
-	Weights         []Weight // NewSession releases them
+	Weights         []Weight // the session takes their memory, and leaves Release nothing to do
 	Pools           []*Pool  // at most one for each place
 	Provider        *Provider
 	Threads         int
@@ -71,46 +71,46 @@ func NewSession(config SessionConfig) (*Session, error) {
 	return s, nil
 }
 
-// load works in two phases because options hold their weights until they are released. With only
-// the session holding them, each weight is freed as soon as it is packed or copied to a GPU, and
-// the peak is the weights plus one tensor.
+// load hands the weights over through the model editor, the one way in which ONNX Runtime takes
+// ownership of a buffer instead of copying it. It then frees each as soon as it has packed it or
+// copied it to a GPU, so the peak is the weights plus one tensor.
 func (s *Session) load(config SessionConfig) error {
 	lifecycle.Lock()
 	defer lifecycle.Unlock()
 	before := C.tenon_heap_bytes()
-	err := s.parse(config)
-	for _, weight := range config.Weights {
-		weight.Value.Release()
-	}
-	if err == nil {
-		err = s.finish(config)
-	}
-	s.HeapBytes = max(0, int64(C.tenon_heap_bytes()-before))
-	return err
-}
-
-func (s *Session) parse(config SessionConfig) error {
+	defer func() { s.HeapBytes = max(0, int64(C.tenon_heap_bytes()-before)) }()
 	options, err := newOptions(config)
 	defer C.tenon_options_release(options)
 	if err != nil {
 		return err
+	}
+	if err := check(C.tenon_session_parse(s.c, unsafe.Pointer(unsafe.SliceData(config.Model)), C.size_t(len(config.Model)), options)); err != nil {
+		return err
+	}
+	if err := s.give(config.Weights); err != nil {
+		return err
+	}
+	return s.finish(config, options)
+}
+
+func (s *Session) give(weights []Weight) error {
+	if len(weights) == 0 {
+		return nil
+	}
+	names, values := make([]string, len(weights)), make([]*C.OrtValue, len(weights))
+	for i, weight := range weights {
+		names[i], values[i] = weight.Name, weight.Value.c
 	}
 	var texts cStrings
 	defer texts.free()
-	for _, weight := range config.Weights {
-		if err := check(C.tenon_options_weight(options, texts.add(weight.Name), weight.Value.c)); err != nil {
-			return err
-		}
+	err := check(C.tenon_session_give(s.c, texts.list(names), &values[0], C.size_t(len(values))))
+	for i, weight := range weights {
+		weight.Value.c = values[i]
 	}
-	return check(C.tenon_session_parse(s.c, unsafe.Pointer(unsafe.SliceData(config.Model)), C.size_t(len(config.Model)), options))
+	return err
 }
 
-func (s *Session) finish(config SessionConfig) (err error) {
-	options, err := newOptions(config)
-	defer C.tenon_options_release(options)
-	if err != nil {
-		return err
-	}
+func (s *Session) finish(config SessionConfig, options *C.OrtSessionOptions) (err error) {
 	for _, pool := range config.Pools {
 		if err := check(C.tenon_register(pool.compute.c)); err != nil {
 			return err

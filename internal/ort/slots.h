@@ -24,6 +24,8 @@
   X(53, OrtStatus*, GetStringTensorDataLength, const OrtValue*, size_t*) \
   X(54, OrtStatus*, GetStringTensorContent, const OrtValue*, void*, size_t, size_t*, size_t) \
   X(56, OrtStatus*, GetOnnxTypeFromTypeInfo, const OrtTypeInfo*, ONNXType*) \
+  X(57, OrtStatus*, CreateTensorTypeAndShapeInfo, OrtTensorTypeAndShapeInfo**) \
+  X(58, OrtStatus*, SetTensorElementType, OrtTensorTypeAndShapeInfo*, ONNXTensorElementDataType) \
   X(67, OrtStatus*, GetValueType, const OrtValue*, ONNXType*) \
   X(68, OrtStatus*, CreateMemoryInfo, const char*, OrtAllocatorType, int, OrtMemType, OrtMemoryInfo**) \
   X(78, OrtStatus*, GetAllocatorWithDefaultOptions, OrtAllocator**) \
@@ -33,6 +35,7 @@
   X(95, void, ReleaseSession, OrtSession*) \
   X(96, void, ReleaseValue, OrtValue*) \
   X(98, void, ReleaseTypeInfo, OrtTypeInfo*) \
+  X(99, void, ReleaseTensorTypeAndShapeInfo, OrtTensorTypeAndShapeInfo*) \
   X(100, void, ReleaseSessionOptions, OrtSessionOptions*) \
   X(110, OrtStatus*, SessionEndProfiling, OrtSession*, OrtAllocator*, char**) \
   X(130, OrtStatus*, AddSessionConfigEntry, OrtSessionOptions*, const char*, const char*) \
@@ -52,10 +55,10 @@
   X(205, OrtStatus*, CreateCUDAProviderOptions, OrtCUDAProviderOptionsV2**) \
   X(206, OrtStatus*, UpdateCUDAProviderOptions, OrtCUDAProviderOptionsV2*, const char* const*, const char* const*, size_t) \
   X(208, void, ReleaseCUDAProviderOptions, OrtCUDAProviderOptionsV2*) \
-  X(210, OrtStatus*, AddExternalInitializers, OrtSessionOptions*, const char* const*, const OrtValue* const*, size_t) \
   X(216, OrtStatus*, SessionOptionsAppendExecutionProvider, OrtSessionOptions*, const char*, const char* const*, const char* const*, size_t) \
   X(225, void, MemoryInfoGetDeviceType, const OrtMemoryInfo*, OrtMemoryInfoDeviceType*) \
   X(252, OrtStatus*, GetResizedStringTensorElementBuffer, OrtValue*, size_t, size_t, char**) \
+  X(288, void, ReleaseModel, OrtModel*) \
   X(291, const OrtModelEditorApi*, GetModelEditorApi, void) \
   X(381, OrtStatus*, SessionGetMemoryInfoForOutputs, const OrtSession*, const OrtMemoryInfo**, size_t) \
   X(386, OrtStatus*, CopyTensors, const OrtEnv*, const OrtValue* const*, OrtValue* const*, OrtSyncStream*, size_t) \
@@ -67,7 +70,15 @@
   X(414, OrtStatus*, GetTensorElementTypeAndShapeDataReference, const OrtValue*, ONNXTensorElementDataType*, const int64_t**, size_t*)
 
 #define TENON_EDITOR_SLOTS(X) \
+  X(0, OrtStatus*, CreateTensorTypeInfo, const OrtTensorTypeAndShapeInfo*, OrtTypeInfo**) \
+  X(5, OrtStatus*, CreateValueInfo, const char*, const OrtTypeInfo*, OrtValueInfo**) \
+  X(7, OrtStatus*, CreateGraph, OrtGraph**) \
+  X(8, OrtStatus*, SetGraphInputs, OrtGraph*, OrtValueInfo**, size_t) \
+  X(10, OrtStatus*, AddInitializerToGraph, OrtGraph*, const char*, OrtValue*, bool) \
+  X(12, OrtStatus*, CreateModel, const char* const*, const int*, size_t, OrtModel**) \
+  X(13, OrtStatus*, AddGraphToModel, OrtModel*, OrtGraph*) \
   X(16, OrtStatus*, CreateModelEditorSessionFromArray, const OrtEnv*, const void*, size_t, const OrtSessionOptions*, OrtSession**) \
+  X(18, OrtStatus*, ApplyModelToModelEditorSession, OrtSession*, OrtModel*) \
   X(19, OrtStatus*, FinalizeModelEditorSession, OrtSession*, const OrtSessionOptions*, OrtPrepackedWeightsContainer*)
 
 // The enumerators that tenon passes or reads, as X(name, value).
@@ -78,6 +89,7 @@
   X(ONNX_TYPE_TENSOR, 1) \
   X(ONNX_TYPE_SEQUENCE, 2) \
   X(ONNX_TYPE_MAP, 3) \
+  X(ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, 1) \
   X(ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING, 8) \
   X(OrtDeviceAllocator, 0) \
   X(OrtMemTypeDefault, 0) \

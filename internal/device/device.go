@@ -1,0 +1,167 @@
+// Package device finds CPUs and GPUs, and runs ONNX graphs on them within a memory budget.
+//
+// Every kind of device goes through the same Load, Run, Put and Fetch. What differs between GPUs
+// is behind the gpu interface. All methods may be called from any goroutine.
+package device
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"sync/atomic"
+
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/hardware"
+	"github.com/tenon/tenon/internal/ort"
+)
+
+// Options are the choices that hold for all of a device's sessions.
+type Options struct {
+	TF32 bool // let CUDA multiply float32 matrices at a lower precision
+}
+
+// Device is an open CPU or GPU.
+type Device struct {
+	info hardware.Device
+	cpus []int // the system's numbers for a CPU's cores
+	gpu  gpu   // nil on a CPU
+
+	pool *ort.Pool // holds the budget
+	host *ort.Pool // for what a GPU leaves on the host; on a CPU, the same pool
+	// heap is what a CPU's sessions hold outside the pool. It is measured, and so not held to the budget.
+	heap atomic.Int64
+	// users counts the opener, the sessions and the values on a GPU. The last to go closes the GPU.
+	users  atomic.Int64
+	closed atomic.Bool
+}
+
+// gpu is what differs between kinds of GPU.
+type gpu interface {
+	provider() *ort.Provider
+	// allocator is where tensors on the GPU come from. Unless pooled, the pool does not see them and has to be told.
+	allocator() (from ort.Allocator, pooled bool)
+	// do runs work, which calls the provider. It is not re-entrant.
+	do(work func() error) error
+	// finish waits, inside do, for the runs so far.
+	finish() error
+	// copy moves a tensor's elements. Each side is on the host, or on a GPU of this kind.
+	copy(to, from *Value) error
+	close()
+}
+
+const unlimited = math.MaxInt64 / 4
+
+// Open starts a device that Discover found. It loads ONNX Runtime, and installs it if need be.
+func Open(info hardware.Device, options Options) (*Device, error) {
+	if info.Absent {
+		return nil, fault.Input("%s (%s) is not in this machine: --gpu describes hardware only to plan for it", info.Name, info.Product)
+	}
+	library, err := Runtime()
+	if err != nil {
+		return nil, err
+	}
+	d := &Device{info: info}
+	d.users.Store(1)
+	switch info.Kind {
+	case hardware.CUDA:
+		d.gpu, d.pool, err = openCUDA(info, options, library)
+	case hardware.WebGPU:
+		d.gpu, d.pool, err = openWebGPU(info)
+	default:
+		d.cpus, err = systemCores(info.Spec, allowedCores)
+		if err == nil {
+			d.pool, err = ort.NewPool(ort.Host, info.Budget, ort.Source{})
+		}
+	}
+	if d.host = d.pool; err == nil && d.gpu != nil {
+		d.host, err = ort.NewPool(ort.Host, unlimited, ort.Source{})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("device %s: %w", info.Name, err)
+	}
+	return d, nil
+}
+
+// Info describes the device.
+func (d *Device) Info() hardware.Device { return d.info }
+
+// Pin locks the calling goroutine to its thread for good and, on a CPU, that thread to the device's
+// cores. A GPU needs no more, as each call makes it the current one.
+func (d *Device) Pin() error {
+	runtime.LockOSThread()
+	if d.gpu != nil {
+		return nil
+	}
+	if err := setAffinity(d.cpus); err != nil {
+		return fmt.Errorf("pinning a thread to %s: %w", d.info.Use(), err)
+	}
+	return nil
+}
+
+// Memory is the bytes that sessions and values hold, now and at their most since ResetPeak.
+func (d *Device) Memory() (inUse, peak int64) {
+	usage, heap := d.pool.Usage(), d.heap.Load()
+	return usage.Live + heap, usage.Peak + heap
+}
+
+// ResetPeak makes the peak what is in use now.
+func (d *Device) ResetPeak() { d.pool.ResetPeak() }
+
+// Trim gives back the freed memory that is kept for later runs.
+func (d *Device) Trim() {
+	d.pool.Trim()
+	d.host.Trim()
+	ort.TrimHeap()
+}
+
+// Close ends the use of the device. Its sessions and values stay valid until each is closed or released.
+func (d *Device) Close() {
+	if !d.closed.Swap(true) {
+		d.pool.Close()
+		d.host.Close()
+		d.release()
+	}
+}
+
+var errClosed = errors.New("it is closed")
+
+// retain counts one more user, unless the last has gone.
+func (d *Device) retain() error {
+	for users := d.users.Load(); users > 0; users = d.users.Load() {
+		if d.users.CompareAndSwap(users, users+1) {
+			return nil
+		}
+	}
+	return fmt.Errorf("device %s: %w", d.info.Name, errClosed)
+}
+
+func (d *Device) release() {
+	if d.users.Add(-1) == 0 && d.gpu != nil {
+		d.gpu.close()
+	}
+}
+
+// do runs work, which calls ONNX Runtime for this device.
+func (d *Device) do(work func() error) error {
+	if d.gpu == nil {
+		return work()
+	}
+	return d.gpu.do(work)
+}
+
+// free runs work that cannot fail, even if the GPU has.
+func (d *Device) free(work func()) {
+	if d.do(func() error { work(); return nil }) != nil {
+		work()
+	}
+}
+
+// unpooled reports whether the device's memory has to be counted by hand.
+func (d *Device) unpooled() bool {
+	if d.gpu == nil {
+		return false
+	}
+	_, pooled := d.gpu.allocator()
+	return !pooled
+}

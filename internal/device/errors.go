@@ -1,0 +1,63 @@
+package device
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/ort"
+	"github.com/tenon/tenon/internal/unit"
+)
+
+// The kinds of failure that callers act on, for errors.Is.
+var (
+	// ErrOutOfMemory is an allocation that the budget or the hardware refused. The device is still sound.
+	ErrOutOfMemory = errors.New("out of memory")
+	// ErrFatal is a GPU that is of no more use until the process restarts.
+	ErrFatal = errors.New("fatal device error")
+)
+
+// ONNX Runtime passes the drivers' errors on as text alone.
+var (
+	outOfMemory = regexp.MustCompile(`std::bad_alloc|Failed to allocate memory|CUDA failure 2:|_STATUS_ALLOC_FAILED|OUT_OF_DEVICE_MEMORY`)
+	// CUDA's sticky errors, which every later call in the context returns too, and WebGPU's lost device.
+	fatal = regexp.MustCompile(`CUDA failure (?:46|214|220|226|700|702|709|710|71[4-9]|999):|` +
+		`cudaError(?:IllegalAddress|LaunchFailure|LaunchTimeout|ECCUncorrectable|Assert|MisalignedAddress|IllegalInstruction)|` +
+		`\[?[Dd]evice\]? (?:is |was )?lost|DEVICE_LOST`)
+	// What the libraries of a GPU say, as opposed to a complaint about the model.
+	driverFailure = regexp.MustCompile(`(?:CUDA|CUDNN|CUBLAS) failure|Failed to load (?:shared )?library`)
+	// An error may quote a request's own strings, which must not be able to pass for a driver's.
+	quoted = regexp.MustCompile(`(?s)(?:Unknown Category|Failed to tokenize|[Ii]nvalid utf8).*`)
+)
+
+// explain gives a failure its kind. One that blames an input is fault.ErrInput.
+func (d *Device) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	text := err.Error()
+	cause, isORT := errors.AsType[*ort.Error](err)
+	if isORT {
+		text = quoted.ReplaceAllString(cause.Text, "")
+	}
+	switch {
+	case d.gpu != nil && fatal.MatchString(text):
+		return fmt.Errorf("%w on %s: %w", ErrFatal, d.info.Name, err)
+	case outOfMemory.MatchString(text):
+		return d.refusal()
+	case isORT && cause.BadArgument:
+		return fault.Input("%w", err)
+	}
+	return err
+}
+
+func (d *Device) refusal() error {
+	usage := d.pool.Usage()
+	wanted := "more"
+	if usage.Refused > 0 {
+		wanted = unit.Bytes(usage.Refused) + " more"
+	}
+	return fmt.Errorf("%s is %w: no room for %s in its budget of %s, of which %s is still in use",
+		d.info.Name, ErrOutOfMemory, wanted, unit.Bytes(d.info.Budget), unit.Bytes(usage.Live))
+}

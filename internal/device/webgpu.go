@@ -1,0 +1,71 @@
+package device
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/tenon/tenon/internal/hardware"
+	"github.com/tenon/tenon/internal/onnx"
+	"github.com/tenon/tenon/internal/ort"
+	"github.com/tenon/tenon/internal/tensor"
+)
+
+// webGPU is the process's one WebGPU adapter, which every webgpu device shares. It is never closed.
+type webGPU struct {
+	// mu covers every call to the provider: two at once crash it, or give wrong answers.
+	mu     sync.Mutex
+	memory ort.Allocator
+	// Reading mark into marked waits for all that was queued before.
+	mark, marked ort.Value
+}
+
+func openWebGPU(info hardware.Device) (gpu, *ort.Pool, error) {
+	adapter, err := startWebGPU()
+	if err != nil {
+		return nil, nil, fmt.Errorf("WebGPU cannot start: %w. It needs a Vulkan or Metal driver, and an ONNX Runtime built with it, as the one that tenon installs with npm is", err)
+	}
+	ledger, err := ort.NewPool(ort.Host, info.Budget, ort.Source{})
+	return adapter, ledger, err
+}
+
+// startWebGPU keeps one trivial session open, because only a session can allocate and copy.
+var startWebGPU = sync.OnceValues(func() (*webGPU, error) {
+	w := &webGPU{}
+	b := onnx.NewBuilder("anchor")
+	b.Output(b.Op("Relu", b.Input("x", tensor.Float32, onnx.Fixed(1))), "y", tensor.Float32, onnx.Fixed(1))
+	proto, _, err := b.Model().Encode()
+	if err != nil {
+		return nil, err
+	}
+	anchor, err := ort.NewSession(ort.SessionConfig{Model: proto, Provider: w.provider()})
+	if err != nil {
+		return nil, err
+	}
+	if w.memory, err = anchor.Allocator(ort.Place{Name: "WebGPU_Buf"}); err != nil {
+		return nil, err
+	}
+	host, err := anchor.Allocator(ort.Host)
+	if err != nil {
+		return nil, err
+	}
+	return w, errors.Join(w.mark.Allocate(w.memory, tensor.Float32, nil), w.marked.Allocate(host, tensor.Float32, nil))
+})
+
+func (w *webGPU) provider() *ort.Provider {
+	return &ort.Provider{Name: "WebGPU", Options: map[string]string{"enableInt64": "1"}}
+}
+
+func (w *webGPU) allocator() (ort.Allocator, bool) { return w.memory, false }
+func (w *webGPU) finish() error                    { return ort.Copy(&w.marked, &w.mark) }
+func (w *webGPU) close()                           {}
+
+func (w *webGPU) do(work func() error) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return work()
+}
+
+func (w *webGPU) copy(to, from *Value) error {
+	return w.do(func() error { return ort.Copy(&to.ort, &from.ort) })
+}
