@@ -153,7 +153,7 @@ func (s *Session) account(weights int64) error {
 	ort.TrimHeap()
 	switch {
 	case d.gpu == nil:
-		s.heap = s.ort.HeapBytes
+		s.heap = max(s.ort.HeapBytes, weights-s.pooled) // small constants are in the heap too
 		d.heap.Add(s.heap)
 	case d.unpooled():
 		if !d.pool.Charge(weights) {

@@ -122,7 +122,7 @@ func (s *Session) run() error {
 // shapes is among them, and costs nothing; any other such node costs two copies.
 func (s *Session) Fallbacks() []string { return s.fallbacks }
 
-// Bytes is the device memory that the session holds between runs. On a CPU that includes its graph.
+// Bytes is the device memory that the session's weights take, as loaded.
 func (s *Session) Bytes() int64 { return s.pooled + s.heap + s.charged }
 
 // Close frees the session, once any run has ended. The values that it made stay valid.

@@ -6,7 +6,7 @@ package ort
 #cgo CFLAGS: -fexceptions
 #cgo linux LDFLAGS: -ldl
 #include <stdlib.h>
-#include "api.h"
+#include "pool.h"
 */
 import "C"
 
@@ -42,6 +42,7 @@ func Start(path string) (version string, err error) {
 		}
 		return "", fmt.Errorf("%s", C.GoString(why))
 	}
+	C.tenon_heap_tune()
 	// Every error that ONNX Runtime logs is also returned, so by default it logs nothing.
 	level := slices.Index(logLevels, os.Getenv("TENON_ORT_LOG"))
 	if level < 0 {

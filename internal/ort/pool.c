@@ -4,7 +4,6 @@
 #include "pool.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -56,7 +55,6 @@ struct tenon_pool {
 
 static _Thread_local tenon_pool* load_pool;
 static _Thread_local int64_t load_bytes;
-static _Atomic int64_t pooled_heap_bytes;
 
 static size_t round_up(size_t n, size_t unit) { return (n + unit - 1) / unit * unit; }
 static size_t class_size(int c) { return ((size_t)ALIGNMENT / STEPS << c / STEPS) * (STEPS + c % STEPS); }
@@ -93,9 +91,8 @@ static block* obtain(tenon_pool* p, size_t capacity) {
     if (p->source.set_context(p->source.context) || p->source.alloc(&address, capacity)) return NULL;
   } else if (capacity >= MAPPED) {
     if (!(address = map(capacity))) return NULL;
-  } else {
-    if (posix_memalign(&address, ALIGNMENT, capacity)) return NULL;
-    pooled_heap_bytes += capacity;
+  } else if (posix_memalign(&address, ALIGNMENT, capacity)) {
+    return NULL;
   }
   block* b = malloc(sizeof *b);
   if (!b) abort();
@@ -113,7 +110,6 @@ static void give_back(tenon_pool* p, block* list) {
       munmap(b->address, b->capacity);
     } else {
       free(b->address);
-      pooled_heap_bytes -= b->capacity;
     }
     free(b);
   }
@@ -322,10 +318,18 @@ int64_t tenon_pool_end_load(tenon_pool* p) {
   return load_bytes;
 }
 
+// Left alone, glibc serves blocks of up to 32 MiB from heaps that it seldom shrinks, and the weights
+// that an optimiser has rewritten leave holes there as large as themselves.
+void tenon_heap_tune(void) {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);
+  mallopt(M_TRIM_THRESHOLD, 4 << 20);
+#endif
+}
+
 int64_t tenon_heap_bytes(void) {
 #if defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 33)
-  struct mallinfo2 info = mallinfo2();
-  return (int64_t)(info.uordblks + info.hblkhd) - pooled_heap_bytes;
+  return mallinfo2().hblkhd;
 #else
   return 0;
 #endif

@@ -36,6 +36,7 @@ void tenon_pool_close(tenon_pool* pool);
 void tenon_pool_begin_load(tenon_pool* pool);
 int64_t tenon_pool_end_load(tenon_pool* pool);
 
-// The bytes in use in the C heap, outside every pool. It is 0 where the C library does not say.
+// The C heap, outside every pool. Its bytes are those of its large blocks, or 0 where the C library does not say.
+void tenon_heap_tune(void);
 int64_t tenon_heap_bytes(void);
 void tenon_heap_trim(void);

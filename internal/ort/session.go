@@ -41,7 +41,7 @@ type SessionConfig struct {
 
 // Session is a loaded model. Its methods must not be called at the same time.
 type Session struct {
-	// HeapBytes is what the session took outside its pools: its graph, and the weights that an optimiser rewrote.
+	// HeapBytes is the large blocks that the session keeps outside its pools: weights that an optimiser rewrote.
 	HeapBytes int64
 
 	c       *C.tenon_session
