@@ -131,6 +131,18 @@ func (c Card) Speed(p Profile) Speed {
 	return Speed{FLOPS: c.TFLOPS * 1e12 * compute, HalfFLOPS: half * 1e12 * compute, Bandwidth: c.MemoryGBs * 1e9 * memory, Link: c.LinkGBs * 1e9}
 }
 
+// ProfileOf finds the profile of one of the card's MIG instances. sms is 0 if unknown.
+func (c Card) ProfileOf(sms int, memory int64) (Profile, bool) {
+	if c.MIG != nil {
+		for _, p := range c.MIG.Profiles {
+			if (sms == 0 || sms == p.SMs) && near(memory, p.Memory()) {
+				return p, true
+			}
+		}
+	}
+	return Profile{}, false
+}
+
 // SpeedOf gives the peak rates of a card or MIG instance that is here, with a cautious guess for
 // one that the catalogue lacks. sms is 0 if unknown.
 func SpeedOf(product string, sms int, memory int64) Speed {
@@ -138,13 +150,8 @@ func SpeedOf(product string, sms int, memory int64) Speed {
 		return card.Speed(card.Whole())
 	}
 	for _, card := range family(product) {
-		if card.MIG == nil {
-			break
-		}
-		for _, p := range card.MIG.Profiles {
-			if (sms == 0 || sms == p.SMs) && near(memory, p.Memory()) {
-				return card.Speed(p)
-			}
+		if p, ok := card.ProfileOf(sms, memory); ok {
+			return card.Speed(p)
 		}
 	}
 	card := Guess(product, sms, memory)

@@ -10,6 +10,11 @@ type Item struct {
 	Model  int     // copies of one model go on different GPUs
 	Memory float64 // its share of a GPU's memory, at most 1
 	Load   float64 // its share of a GPU's time, at most 1
+	Apart  []int   // other models that it must not share a GPU with
+}
+
+func (i Item) shuns(other Item) bool {
+	return i.Model == other.Model || slices.Contains(i.Apart, other.Model)
 }
 
 // Packing is a set of GPUs and the items on each.
@@ -28,7 +33,9 @@ func Bins(items []Item) Packing {
 		order[i] = i
 	}
 	size := func(i int) float64 { return max(items[i].Memory, items[i].Load) }
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(size(b), size(a)) })
+	slices.SortStableFunc(order, func(a, b int) int {
+		return cmp.Or(cmp.Compare(len(items[b].Apart), len(items[a].Apart)), cmp.Compare(size(b), size(a)))
+	})
 
 	best, bound := firstFit(items, order), floor(items)
 	for count := bound; count <= len(best); count += 1 + (count-bound)/4 {
@@ -77,7 +84,7 @@ type bin struct {
 
 func (b bin) admits(items []Item, i int) bool {
 	return b.memory+items[i].Memory <= 1+epsilon && b.load+items[i].Load <= 1+epsilon &&
-		!slices.ContainsFunc(b.items, func(j int) bool { return items[j].Model == items[i].Model })
+		!slices.ContainsFunc(b.items, func(j int) bool { return items[i].shuns(items[j]) || items[j].shuns(items[i]) })
 }
 
 func (b bin) with(items []Item, i int) bin {

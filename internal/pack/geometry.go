@@ -64,6 +64,10 @@ type geometry struct {
 }
 
 func newGeometry(mig *hardware.MIG) geometry {
+	if len(mig.Profiles) == 1 { // such as a CPU's cores, which are too many to try in every order
+		only := counts{mig.Profiles[0].Most}
+		return geometry{[]counts{only}, [][]float64{only.floats()}, []float64{1}}
+	}
 	var all []counts
 	for _, layout := range mig.Layouts() {
 		c := make(counts, len(mig.Profiles))

@@ -135,6 +135,11 @@ func fits(items []Item) bool {
 	for _, item := range items {
 		memory, load, models[item.Model] = memory+item.Memory, load+item.Load, true
 	}
+	for _, item := range items {
+		if shunned := item.Apart[0]; shunned != item.Model && models[shunned] {
+			return false
+		}
+	}
 	return memory <= 1+epsilon && load <= 1+epsilon && len(models) == len(items)
 }
 
@@ -143,7 +148,7 @@ func TestBinsAgreesWithBruteForce(t *testing.T) {
 	for range 200 {
 		items := make([]Item, 1+random.IntN(8))
 		for i := range items {
-			items[i] = Item{Model: random.IntN(12), Memory: 0.7 * random.Float64(), Load: 0.7 * random.Float64()}
+			items[i] = Item{Model: random.IntN(12), Memory: 0.7 * random.Float64(), Load: 0.7 * random.Float64(), Apart: []int{random.IntN(24)}}
 		}
 		got, want := Bins(items), fewestBins(items, nil)
 		if len(got.GPUs) != want || got.Bound != want || len(slices.Concat(got.GPUs...)) != len(items) {
