@@ -83,7 +83,12 @@ const (
 // Run sends the load and waits for every answer. An slo of 0 counts every answer as on time.
 // If ctx ends first, the error is its cause.
 func Run(ctx context.Context, send Send, phases []Phase, slo time.Duration) (*Result, error) {
-	calls, err := schedule(phases)
+	return RunSeeded(ctx, send, phases, slo, 1)
+}
+
+// RunSeeded is Run with other arrivals. Loads that run side by side need different seeds, or they arrive in step.
+func RunSeeded(ctx context.Context, send Send, phases []Phase, slo time.Duration, seed uint64) (*Result, error) {
+	calls, err := schedule(phases, seed)
 	if err != nil {
 		return nil, err
 	}
@@ -126,8 +131,8 @@ func Run(ctx context.Context, send Send, phases []Phase, slo time.Duration) (*Re
 	return summarize(calls, phases, slo, firstFail), nil
 }
 
-// schedule draws the arrivals. The seed is fixed, so that two runs meet the same load.
-func schedule(phases []Phase) ([]call, error) {
+// schedule draws the arrivals. Two runs with one seed meet the same load.
+func schedule(phases []Phase, seed uint64) ([]call, error) {
 	expected := 0.0
 	for _, phase := range phases {
 		if !(phase.Rate > 0) || phase.Duration <= 0 {
@@ -141,7 +146,7 @@ func schedule(phases []Phase) ([]call, error) {
 	var (
 		calls  []call
 		start  time.Duration
-		random = rand.New(rand.NewPCG(1, 2))
+		random = rand.New(rand.NewPCG(seed, 2))
 	)
 	for _, phase := range phases {
 		for at := random.ExpFloat64() / phase.Rate; at < phase.Duration.Seconds(); at += random.ExpFloat64() / phase.Rate {
