@@ -172,6 +172,11 @@ func (n *Node) Input(i int) string {
 // Is reports whether the node is one of these standard operators.
 func (n *Node) Is(ops ...string) bool { return n.Domain == "" && slices.Contains(ops, n.Op) }
 
+// IsRandom reports whether the node draws random numbers.
+func (n *Node) IsRandom() bool {
+	return n.Is("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Multinomial", "Bernoulli")
+}
+
 // String names the node for a message.
 func (n *Node) String() string {
 	switch {

@@ -3,6 +3,7 @@ package shape
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -94,4 +95,12 @@ func (d Dim) String() string {
 		return fmt.Sprintf("(%s)/%d", text, d.Divisor)
 	}
 	return fmt.Sprintf("%s/%d", text, d.Divisor)
+}
+
+func (s Sizes) String() string {
+	var parts []string
+	for _, axis := range slices.Sorted(maps.Keys(s)) {
+		parts = append(parts, fmt.Sprint(axis, " ", s[axis]))
+	}
+	return strings.Join(parts, ", ")
 }

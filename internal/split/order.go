@@ -63,7 +63,7 @@ func NewOrder(m *onnx.Model) *Order {
 // isRandom reports whether two runs of the node could differ, so that two parts may not each have one.
 func isRandom(m *onnx.Model, n *onnx.Node) (random bool) {
 	m.Expand(n, func(inner *onnx.Node) {
-		random = random || inner.Is("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Multinomial", "Bernoulli")
+		random = random || inner.IsRandom()
 	})
 	return random
 }

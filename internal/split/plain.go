@@ -15,6 +15,14 @@ func Plain(m *onnx.Model) (*onnx.Model, error) {
 	g := *m.Graph
 	g.Inputs, g.Outputs, g.Nodes = g.Feeds(), slices.Clone(g.Outputs), slices.Clone(g.Nodes)
 	unzip(&g)
+	g.Initializers = slices.Clone(g.Initializers)
+	g.Nodes = slices.DeleteFunc(g.Nodes, func(n *onnx.Node) bool { // only an initializer can be left in its file
+		t := n.Constant()
+		if t != nil && t.Large() {
+			g.Initializers = append(g.Initializers, t)
+		}
+		return t != nil && t.Large()
+	})
 	for i, v := range g.Inputs {
 		if v.Kind != onnx.TensorKind && v.Kind != onnx.Sequence {
 			return nil, fault.Input("the input %q is not declared as a tensor; export the model with a tensor for it, not a map or an optional", v.Name)

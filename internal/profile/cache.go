@@ -1,0 +1,100 @@
+package profile
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/sha256"
+	"encoding/gob"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/tenon/tenon/internal/cost"
+	"github.com/tenon/tenon/internal/onnx"
+)
+
+// cacheVersion changes whenever the same model would get a different profile.
+const cacheVersion = 1
+
+// cache is the path of a model's cached profile, or "" where none is kept.
+type cache string
+
+// openCache names the file by the model's content, the settings that shape the probes, and the processor.
+func openCache(m *onnx.Model, source *Source, opts Options) (cache, error) {
+	if opts.CacheDir == "" {
+		return "", nil
+	}
+	proto, large, err := m.Encode()
+	if err != nil {
+		return "", err
+	}
+	h := sha256.New()
+	fmt.Fprintln(h, cacheVersion, processor(), opts.MaxDims, opts.DefaultDims)
+	h.Write(proto)
+	// Shapes and times hardly depend on the weights' values, so each is sampled, not read whole.
+	const window = 2048
+	for _, t := range large {
+		for _, at := range []int64{0, t.Bytes()/2 - window, t.Bytes() - window} {
+			if _, err := io.Copy(h, io.NewSectionReader(t, at, window)); err != nil {
+				return "", err
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(source.sample)) {
+		t := source.sample[name]
+		fmt.Fprintln(h, name, t.Type, t.Shape, t.Strings)
+		h.Write(t.Data)
+	}
+	return cache(filepath.Join(opts.CacheDir, hex.EncodeToString(h.Sum(nil)[:16])+".gob")), nil
+}
+
+func processor() string {
+	info, err := os.Open("/proc/cpuinfo")
+	if err != nil {
+		return runtime.GOARCH
+	}
+	defer info.Close()
+	for lines := bufio.NewScanner(info); lines.Scan(); {
+		if strings.HasPrefix(lines.Text(), "model name") || strings.HasPrefix(lines.Text(), "CPU part") {
+			return lines.Text()
+		}
+	}
+	return runtime.GOARCH
+}
+
+// load returns the cached profile, or nil. A damaged file is as good as none.
+func (c cache) load() *cost.Profile {
+	data, err := os.ReadFile(string(c))
+	if err != nil || len(data) < sha256.Size {
+		return nil
+	}
+	sum, body := [sha256.Size]byte(data), data[sha256.Size:]
+	var p cost.Profile
+	if sha256.Sum256(body) != sum || gob.NewDecoder(bytes.NewReader(body)).Decode(&p) != nil {
+		return nil
+	}
+	return &p
+}
+
+func (c cache) store(p *cost.Profile) error {
+	if c == "" {
+		return nil
+	}
+	var body bytes.Buffer
+	if err := gob.NewEncoder(&body).Encode(p); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(string(c)), 0o755); err != nil {
+		return err
+	}
+	sum := sha256.Sum256(body.Bytes())
+	return renameio.WriteFile(string(c), append(sum[:], body.Bytes()...), 0o644)
+}

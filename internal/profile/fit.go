@@ -1,0 +1,185 @@
+package profile
+
+import (
+	"slices"
+
+	"github.com/tenon/tenon/internal/cost"
+	"github.com/tenon/tenon/internal/onnx"
+	"github.com/tenon/tenon/internal/shape"
+	"github.com/tenon/tenon/internal/split"
+	"github.com/tenon/tenon/internal/tensor"
+)
+
+// fitter turns what the probes saw into formulas.
+type fitter struct {
+	order      *split.Order
+	probes     []*probe
+	samples    *shape.Samples
+	flow       flow
+	selections []selection
+	seenDims   map[string][]shape.Dim // formulas for what was seen, even where other data could differ
+}
+
+// selection is how many elements a selector kept in each probe, and the most that it could have.
+type selection struct{ kept, most []int64 }
+
+func fit(order *split.Order, a *attempt, probes []*probe) *cost.Profile {
+	f := &fitter{
+		order: order, probes: probes, flow: traceFlow(order.Model), seenDims: map[string][]shape.Dim{},
+		samples: shape.NewSamples(each(probes, func(p *probe) shape.Sizes { return p.sizes })),
+	}
+	g := order.Model.Graph
+	p := &cost.Profile{Axes: a.axes, Inputs: a.specs(), Loose: a.loose, Tensors: map[string]*cost.Tensor{}}
+	for i := range p.Axes {
+		if p.Axes[i].Batch && a.oneRow {
+			p.Axes[i].Max = 1
+		}
+	}
+	for name, stored := range g.Constants() {
+		s := sightStored(stored)
+		for _, probe := range probes {
+			probe.seen[name] = s
+		}
+	}
+	for _, n := range g.Nodes {
+		f.noteSelection(n)
+	}
+	for name := range probes[0].seen {
+		p.Tensors[name] = f.tensor(name)
+	}
+	for _, n := range g.Nodes {
+		for _, name := range n.Outputs {
+			if p.Tensors[name] == nil && name != "" { // a map, an optional, or a constant that nothing reads
+				p.Tensors[name] = &cost.Tensor{Kind: onnx.Other}
+			}
+		}
+	}
+	for _, v := range g.Outputs {
+		p.Outputs = append(p.Outputs, f.outputSpec(p, v))
+	}
+	p.Nodes, p.Coupled = f.nodes(), f.coupling(p)
+	return p
+}
+
+func each[T any](probes []*probe, of func(*probe) T) []T {
+	values := make([]T, len(probes))
+	for i, p := range probes {
+		values[i] = of(p)
+	}
+	return values
+}
+
+func sightStored(t *onnx.Tensor) sighting {
+	s := sighting{kind: onnx.TensorKind, typ: t.Type, shape: t.Shape, bytes: t.Bytes()}
+	if isShapeLike(t.Type, t.Len()) {
+		if value, err := t.Load(); err == nil {
+			s.values = value.Ints()
+		}
+	}
+	return s
+}
+
+func (s sighting) count() int64 {
+	n, _ := tensor.Count(s.shape)
+	return n
+}
+
+func (f *fitter) noteSelection(n *onnx.Node) {
+	where, ok := selectors[n.Op]
+	if !ok || where.output >= len(n.Outputs) || !f.flow.unsized[n.Outputs[where.output]] {
+		return
+	}
+	var s selection
+	for _, p := range f.probes {
+		out, axis := p.seen[n.Outputs[where.output]].shape, where.axis
+		if len(out) == 0 {
+			return
+		}
+		if axis < 0 {
+			axis = (int(n.Int("axis", 0)) + len(out)) % len(out)
+		}
+		s.kept, s.most = append(s.kept, out[axis]), append(s.most, p.seen[n.Input(where.input)].count())
+	}
+	f.selections = append(f.selections, s)
+}
+
+func (f *fitter) tensor(name string) *cost.Tensor {
+	seen := each(f.probes, func(p *probe) sighting { return p.seen[name] })
+	t := &cost.Tensor{Kind: seen[0].kind, Ranked: seen[0].kind == onnx.TensorKind}
+	bytes, column := make([]float64, len(seen)), make([]int64, len(seen))
+	sameLength := true
+	for i, s := range seen {
+		t.Type, bytes[i] = max(t.Type, s.typ), float64(s.bytes)
+		t.Ranked = t.Ranked && len(s.shape) == len(seen[0].shape)
+		sameLength = sameLength && len(s.values) == len(seen[0].values)
+	}
+	if t.Type == tensor.Undefined { // a sequence that was always empty
+		t.Type = tensor.Float32
+	}
+	for axis := 0; t.Ranked && axis < len(seen[0].shape); axis++ {
+		for i, s := range seen {
+			column[i] = s.shape[axis]
+		}
+		t.Dims = append(t.Dims, f.samples.Dim(column))
+	}
+	for k := 0; sameLength && !f.flow.data[name] && k < len(seen[0].values); k++ {
+		for i, s := range seen {
+			column[i] = s.values[k]
+		}
+		t.Values = append(t.Values, f.samples.Dim(column))
+	}
+	if f.seenDims[name] = t.Dims; f.flow.unsized[name] && t.Ranked {
+		t.Dims = make([]shape.Dim, len(t.Dims))
+		f.worstCase(seen, bytes)
+	}
+	t.Bound = f.samples.Growth(bytes)
+	return t
+}
+
+// worstCase raises a tensor's bytes to what they would be had every selector kept everything.
+// An axis follows a selector if it is the same multiple of that selector's count in every probe.
+func (f *fitter) worstCase(seen []sighting, bytes []float64) {
+	counts := slices.Repeat([]float64{1}, len(seen))
+	for axis := range seen[0].shape {
+		sizes := make([]int64, len(seen))
+		for i, s := range seen {
+			sizes[i] = s.shape[axis]
+		}
+		worst := slices.Clone(sizes)
+		for _, s := range f.selections {
+			multiple := max(slices.Max(sizes)/max(slices.Max(s.kept), 1), 1)
+			if slices.EqualFunc(sizes, s.kept, func(size, kept int64) bool { return size == multiple*kept }) {
+				for i := range worst {
+					worst[i] = max(worst[i], multiple*s.most[i])
+				}
+			}
+		}
+		for i := range counts {
+			counts[i] *= float64(worst[i])
+		}
+	}
+	for i, s := range seen {
+		bytes[i] = max(bytes[i], counts[i]*float64(s.typ.Size()))
+	}
+}
+
+// outputSpec describes an output to clients. Where the data could change a size, it is only as fixed as the exporter says.
+func (f *fitter) outputSpec(p *cost.Profile, v *onnx.Value) tensor.Spec {
+	t := p.Tensors[v.Name]
+	spec := tensor.Spec{Name: v.Name, Type: t.Type}
+	for i := range f.probes[0].seen[v.Name].shape {
+		dim := tensor.Dim{Size: -1}
+		if t.Ranked {
+			seen := f.seenDims[v.Name][i]
+			size, constant := seen.Const()
+			declared := len(v.Dims) == len(t.Dims) && v.Dims[i].Size == size
+			if constant && (declared || t.Dims[i].Known() && !p.Loose) {
+				dim.Size = size
+			} else if axis, ok := seen.Axis(); ok {
+				dim.Axis, dim.Batch = axis, axis == p.Batch()
+			}
+		}
+		spec.Dims = append(spec.Dims, dim)
+	}
+	return spec
+}

@@ -1,0 +1,62 @@
+package profile
+
+import (
+	"slices"
+
+	"github.com/tenon/tenon/internal/onnx"
+)
+
+// selectors keep as many elements as the data says. Each maps to the input whose size bounds that
+// count, and to the output and axis that show it; a negative axis is the node's own, or 0.
+var selectors = map[string]struct{ input, output, axis int }{
+	"NonZero": {0, 0, 1}, "Compress": {1, 0, -1}, "Unique": {0, 0, -1}, "NonMaxSuppression": {1, 0, 0},
+}
+
+// unsized operators give shapes that no probe can vouch for, whatever they read.
+var unsized = []string{
+	"If", "Loop", "StringSplit", "StringNormalizer", "Tokenizer", "ImageDecoder", "BeamSearch", "GreedySearch", "Sampling",
+}
+
+// sizingFrom gives, for each operator whose output's shape follows the values of some inputs, the first of those.
+var sizingFrom = map[string]int{
+	"Range": 0, "ConstantOfShape": 0, "HannWindow": 0, "HammingWindow": 0, "BlackmanWindow": 0, "MelWeightMatrix": 0,
+	"Reshape": 1, "Expand": 1, "Tile": 1, "Slice": 1, "TopK": 1, "Pad": 1, "Resize": 1, "Upsample": 1, "OneHot": 1,
+	"Split": 1, "Squeeze": 1, "Unsqueeze": 1, "SplitToSequence": 1, "SequenceAt": 1, "SequenceErase": 1,
+	"CenterCropPad": 1, "Col2Im": 1, "AffineGrid": 1, "DFT": 1, "STFT": 1, "MaxUnpool": 2,
+}
+
+// flow is what the graph alone says of how values depend on a request's data.
+type flow struct {
+	data    map[string]bool // the elements depend on the data, not only on its shape
+	unsized map[string]bool // so does the shape, or may
+}
+
+func traceFlow(m *onnx.Model) flow {
+	f := flow{map[string]bool{}, map[string]bool{}}
+	for _, v := range m.Graph.Feeds() {
+		f.data[v.Name] = true
+	}
+	for _, n := range m.Graph.Nodes {
+		reads := n.Reads()
+		data, loose := f.anyData(reads), slices.ContainsFunc(reads, func(name string) bool { return f.unsized[name] })
+		if n.Is("Shape", "Size") {
+			data, loose = loose, false
+		}
+		if from, ok := sizingFrom[n.Op]; ok && n.Domain == "" && from < len(n.Inputs) {
+			loose = loose || f.anyData(n.Inputs[from:])
+		}
+		m.Expand(n, func(inner *onnx.Node) {
+			_, selects := selectors[inner.Op]
+			data = data || inner.IsRandom()
+			loose = loose || data && (selects || slices.Contains(unsized, inner.Op))
+		})
+		for _, name := range n.Outputs {
+			f.data[name], f.unsized[name] = data && name != "", loose && name != ""
+		}
+	}
+	return f
+}
+
+func (f flow) anyData(names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return f.data[name] })
+}

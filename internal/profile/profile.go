@@ -1,0 +1,134 @@
+// Package profile measures a model by running it, in pieces that fit, at a few shapes.
+//
+// That works for every operator ONNX Runtime has, with no shape inference of tenon's own. But a
+// measurement is not a fact: sizes that could depend on the data are found from the graph instead,
+// and are left unknown.
+package profile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"github.com/tenon/tenon/internal/cost"
+	"github.com/tenon/tenon/internal/device"
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/hardware"
+	"github.com/tenon/tenon/internal/onnx"
+	"github.com/tenon/tenon/internal/split"
+	"github.com/tenon/tenon/internal/tensor"
+)
+
+// Options are Measure's settings. All may be left out.
+type Options struct {
+	MaxDims     map[string]int64         // the largest size of an axis, by name or as INPUT:AXIS
+	DefaultDims map[string]int64         // the same for where MaxDims is silent; its keys need not exist
+	Sample      map[string]tensor.Tensor // real inputs, in place of made-up ones
+	Budget      int64                    // the most memory to use, unless one node needs more
+	GPU         *hardware.Device         // runs any piece that the CPU has no kernel for
+	CacheDir    string                   // where profiles are kept; "" keeps none
+	Log         *slog.Logger
+}
+
+// Measure profiles a model whose inputs are all tensors, or returns its cached profile.
+func Measure(ctx context.Context, m *onnx.Model, opts Options) (*cost.Profile, error) {
+	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
+	order := split.NewOrder(m)
+	if len(order.Nodes) == 0 {
+		return nil, fault.Input("no node reads an input, so there is nothing to run")
+	}
+	source, err := NewSource(m, opts.Sample)
+	if err != nil {
+		return nil, err
+	}
+	readings, err := readAxes(m, source, opts)
+	if err != nil {
+		return nil, err
+	}
+	cache, err := openCache(m, source, opts)
+	if err != nil {
+		return nil, err
+	}
+	if p := cache.load(); p != nil {
+		opts.Log.Debug("using the cached profile", "model", m.Path)
+		return p, nil
+	}
+	opts.Log.Info("measuring the model", "model", m.Path)
+	r, err := newRunner(order, source, opts)
+	if err != nil {
+		return nil, err
+	}
+	defer r.close()
+	p, err := r.measure(ctx, readings)
+	if err != nil {
+		return nil, err
+	}
+	if err := cache.store(p); err != nil {
+		opts.Log.Warn("the profile could not be cached, so the next start measures again", "error", err)
+	}
+	return p, nil
+}
+
+// measure tries each way of choosing sizes until the model runs.
+func (r *runner) measure(ctx context.Context, readings []*signature) (*cost.Profile, error) {
+	var first error
+	for _, a := range attempts(readings) {
+		probes := a.probes()
+		err := r.sweep(ctx, a.signature, probes)
+		var failed *runError
+		if errors.As(err, &failed) {
+			first = cmp.Or(first, err)
+			continue
+		}
+		if err == nil {
+			probes, err = r.settleLargest(ctx, a, probes)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return fit(r.order, a, slices.DeleteFunc(probes, func(p *probe) bool { return p.err != nil })), nil
+	}
+	if len(r.source.sample) > 0 {
+		return nil, fault.Input("the model does not run on the sample: %w", first)
+	}
+	return nil, fault.Input("the model does not run on made-up inputs: %w\nGive it real ones with --sample FILE.npz", first)
+}
+
+// settleLargest deals with a model that failed at its largest shape, as one with a short table of
+// positions does. Sizes that were only assumed are halved until it runs.
+func (r *runner) settleLargest(ctx context.Context, a *attempt, probes []*probe) ([]*probe, error) {
+	for {
+		last := probes[len(probes)-1]
+		switch {
+		case !last.largest || last.err == nil:
+			return probes, nil
+		case errors.Is(last.err, device.ErrOutOfMemory):
+			a.loose = true // the plan will extrapolate, and say what such a shape needs
+			return probes, nil
+		case !a.halveAssumed(probes[0].sizes):
+			return nil, fault.Input("the model does not run at its largest allowed shape: %w\nLower max_dims", last.err)
+		}
+		probes[len(probes)-1] = a.largest()
+		if err := r.sweep(ctx, a.signature, probes[len(probes)-1:]); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// runError is a failure at one probe's sizes, which others might not have.
+type runError struct {
+	probe *probe
+	err   error
+}
+
+func (e *runError) Error() string {
+	if len(e.probe.sizes) == 0 {
+		return e.err.Error()
+	}
+	return fmt.Sprintf("at %s: %v", e.probe.sizes, e.err)
+}
+
+func (e *runError) Unwrap() error { return e.err }

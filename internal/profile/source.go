@@ -1,0 +1,157 @@
+package profile
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/onnx"
+	"github.com/tenon/tenon/internal/shape"
+	"github.com/tenon/tenon/internal/tensor"
+)
+
+// Source makes a model's inputs at any size: from a sample, cropped or repeated, or made up.
+//
+// Made-up rows differ, or coupled rows would look independent. Floats are positive, so logarithms and
+// roots stay finite. Integers are 0 or 1, which index any table. Categories are ones the graph knows.
+type Source struct {
+	sample     map[string]tensor.Tensor
+	categories map[string]*onnx.Attr // by input
+}
+
+// NewSource checks a sample, which may be nil, against the model's inputs.
+func NewSource(m *onnx.Model, sample map[string]tensor.Tensor) (*Source, error) {
+	feeds := m.Graph.Feeds()
+	s := &Source{sample: map[string]tensor.Tensor{}, categories: categories(m.Graph)}
+	if len(sample) == 0 {
+		return s, nil
+	}
+	names := slices.Sorted(maps.Keys(sample))
+	for _, v := range feeds {
+		value, ok := sample[v.Name]
+		if len(feeds) == 1 && len(sample) == 1 {
+			value, ok = sample[names[0]], true
+		}
+		if !ok {
+			return nil, fault.Input("the sample has no array for the input %q; it has %s", v.Name, strings.Join(names, ", "))
+		}
+		fits := value.Len() > 0 && (value.Type == tensor.String) == (v.Type == tensor.String) && (!v.Ranked || len(v.Dims) == len(value.Shape))
+		for i, dim := range v.Dims {
+			fits = fits && (i == 0 || dim.Size < 0 || dim.Size == value.Shape[i])
+		}
+		if !fits {
+			return nil, fault.Input("the sample's %q is %s %v, which does not fit the model's input of that name", v.Name, value.Type, value.Shape)
+		}
+		s.sample[v.Name] = value
+	}
+	return s, nil
+}
+
+// categories finds, for each input, the list of the first encoder that it reaches alone.
+func categories(g *onnx.Graph) map[string]*onnx.Attr {
+	origin, found := map[string]string{}, map[string]*onnx.Attr{}
+	for _, v := range g.Inputs {
+		origin[v.Name] = v.Name
+	}
+	for _, n := range g.Nodes {
+		input := origin[n.Input(0)]
+		if input == "" {
+			continue
+		}
+		for _, name := range []string{"cats_strings", "cats_int64s", "keys_strings", "keys_int64s"} {
+			if a := n.Attr(name); a != nil && found[input] == nil {
+				found[input] = a
+			}
+		}
+		if n.Is("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Gather") && len(n.Outputs) == 1 {
+			origin[n.Outputs[0]] = input
+		}
+	}
+	return found
+}
+
+// Inputs is a request of these sizes, in the order of the specs.
+func (s *Source) Inputs(specs []tensor.Spec, sizes shape.Sizes) []tensor.Tensor {
+	inputs := make([]tensor.Tensor, len(specs))
+	for i, spec := range specs {
+		inputs[i] = s.input(i, spec, sizes, nil)
+	}
+	return inputs
+}
+
+func dimsAt(spec tensor.Spec, sizes shape.Sizes) []int64 {
+	dims := spec.Shape()
+	for i, dim := range spec.Dims {
+		if dim.Size < 0 {
+			dims[i] = sizes[dim.Axis]
+		}
+	}
+	return dims
+}
+
+// input makes one input. An element depends on its row's number in rows, not on where that row stands.
+func (s *Source) input(which int, spec tensor.Spec, sizes shape.Sizes, rows []int) tensor.Tensor {
+	t := tensor.New(spec.Type, dimsAt(spec, sizes)...)
+	sample, sampled := s.sample[spec.Name]
+	index := make([]int64, len(t.Shape))
+	for i := range t.Len() {
+		var row, within, from int64
+		for axis, at := range index {
+			if spec.Dims[axis].Batch {
+				if rows != nil {
+					at = int64(rows[at])
+				}
+				row = at
+			} else {
+				within = within*t.Shape[axis] + at
+			}
+			if sampled {
+				from = from*sample.Shape[axis] + at%sample.Shape[axis]
+			}
+		}
+		if sampled {
+			copyElement(t, i, sample, int(from))
+		} else {
+			makeUp(t, i, s.categories[spec.Name], uint64(which), uint64(row), uint64(within))
+		}
+		for axis := len(index) - 1; axis >= 0; axis-- {
+			if index[axis]++; index[axis] < t.Shape[axis] {
+				break
+			}
+			index[axis] = 0
+		}
+	}
+	return t
+}
+
+func copyElement(to tensor.Tensor, i int, from tensor.Tensor, j int) {
+	switch {
+	case to.Type == tensor.String:
+		to.Strings[i] = from.Strings[j]
+	case to.Type.IsFloat() || from.Type.IsFloat():
+		to.SetFloat(i, from.Float(j))
+	default:
+		to.SetInt(i, from.Int(j))
+	}
+}
+
+func makeUp(t tensor.Tensor, i int, known *onnx.Attr, input, row, within uint64) {
+	h := (input<<56 ^ row<<36 ^ within + 1) * 0x9e3779b97f4a7c15
+	h = (h ^ h>>32) * 0xd6e8feb86659fd93 >> 32
+	switch {
+	case t.Type == tensor.String && known != nil && len(known.Strings) > 0:
+		t.Strings[i] = known.Strings[(row+within)%uint64(len(known.Strings))]
+	case t.Type == tensor.String:
+		t.Strings[i] = strconv.FormatUint(h&1, 10)
+	case known != nil && len(known.Ints) > 0:
+		t.SetFloat(i, float64(known.Ints[(row+within)%uint64(len(known.Ints))]))
+	case t.Type.IsFloat():
+		t.SetFloat(i, (0.05+float64(h)/(1<<32))*float64(1+row%3)/3)
+	case within == 0 && (len(t.Shape) == 0 || t.Shape[len(t.Shape)-1] > 1 && len(t.Shape) > 1):
+		t.SetInt(i, 1) // a mask of all zeros gives NaN, and a count of zero gives nothing
+	default:
+		t.SetInt(i, int64(h&1))
+	}
+}

@@ -1,0 +1,185 @@
+package profile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tenon/tenon/internal/device"
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/hardware"
+	"github.com/tenon/tenon/internal/onnx"
+	"github.com/tenon/tenon/internal/split"
+	"github.com/tenon/tenon/internal/tensor"
+	"github.com/tenon/tenon/internal/unit"
+)
+
+// Bounds on a piece. Every value in it is held at once, so small pieces keep memory low.
+const (
+	pieceNodes   = 128
+	pieceWeights = 128 * unit.MiB
+	pieceValues  = 256 * unit.MiB
+)
+
+// runner runs probes through a model a piece at a time, so that each weight is read once for them all.
+type runner struct {
+	order  *split.Order
+	source *Source
+	budget int64
+
+	bounded *device.Device // has the budget
+	roomy   *device.Device // has all that is free, for a node that needs more
+	gpu     *hardware.Device
+	opened  *device.Device // the GPU, once a piece has needed it
+}
+
+func newRunner(order *split.Order, source *Source, opts Options) (*runner, error) {
+	found, err := device.Discover([]hardware.Spec{{Kind: hardware.CPU, Cores: []int{0}}})
+	if err != nil {
+		return nil, err
+	}
+	cpu := found[0]
+	r := &runner{order: order, source: source, gpu: opts.GPU, budget: min(cmp.Or(opts.Budget, cpu.Budget), cpu.Budget)}
+	if r.roomy, err = device.Open(cpu, device.Options{}); err != nil {
+		return nil, err
+	}
+	cpu.Budget = r.budget
+	if r.bounded, err = device.Open(cpu, device.Options{}); err != nil {
+		r.close()
+		return nil, err
+	}
+	return r, nil
+}
+
+func (r *runner) close() {
+	for _, d := range []*device.Device{r.bounded, r.roomy, r.opened} {
+		if d != nil {
+			d.Close()
+		}
+	}
+}
+
+// sweep runs the probes from the inputs to the outputs. An optional probe that fails is left with its error.
+func (r *runner) sweep(ctx context.Context, s *signature, probes []*probe) error {
+	defer func() {
+		for _, p := range probes {
+			p.release(func(string) bool { return true })
+		}
+	}()
+	for _, p := range probes {
+		if err := r.start(s, p); err != nil && !p.optional {
+			return err
+		} else if err != nil {
+			p.err = err
+		}
+	}
+	nodes := pieceNodes / 8
+	for lo := 0; lo < len(r.order.Nodes); {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		probes := slices.DeleteFunc(slices.Clone(probes), func(p *probe) bool { return p.err != nil })
+		if len(probes) == 0 {
+			return nil
+		}
+		hi := r.pieceEnd(lo, nodes)
+		held, err := r.runPiece(r.bounded, lo, hi, probes)
+		full, smallest := errors.Is(err, device.ErrOutOfMemory), hi == r.pieceEnd(lo, 1)
+		var failed *runError
+		if full && !smallest {
+			nodes = max(min(nodes, hi-lo)/2, 1)
+			continue
+		} else if err != nil && (!errors.As(err, &failed) || !failed.probe.optional) {
+			held, err = r.retry(lo, hi, probes, err)
+		}
+		if errors.As(err, &failed) && failed.probe.optional {
+			failed.probe.err = err
+			failed.probe.release(func(string) bool { return true })
+			continue
+		} else if err != nil {
+			return err
+		}
+		for _, p := range probes {
+			p.release(func(name string) bool { return r.order.LastRead(name) < hi })
+		}
+		perNode := max(held/int64(hi-lo), 1)
+		lo, nodes = hi, int(min(max(min(pieceValues, r.budget/4)/perNode, 1), pieceNodes))
+	}
+	return nil
+}
+
+// retry runs a piece that failed on a device that might do better.
+func (r *runner) retry(lo, hi int, probes []*probe, cause error) (held int64, err error) {
+	var failed *runError
+	switch {
+	case errors.Is(cause, device.ErrOutOfMemory):
+		if held, err = r.runPiece(r.roomy, lo, hi, probes); errors.Is(err, device.ErrOutOfMemory) && (!errors.As(err, &failed) || !failed.probe.optional) {
+			return 0, fault.Fit("%s needs more than the %s free on this machine to be measured", r.order.Node(lo), unit.Bytes(r.roomy.Info().Budget))
+		}
+		return held, err
+	case errors.As(cause, &failed) || r.gpu == nil:
+		return 0, cause
+	case r.opened == nil:
+		if r.opened, err = device.Open(*r.gpu, device.Options{}); err != nil {
+			return 0, errors.Join(cause, err)
+		}
+	}
+	return r.runPiece(r.opened, lo, hi, probes)
+}
+
+// start gives a probe its inputs.
+func (r *runner) start(s *signature, p *probe) error {
+	p.live, p.seen, p.outputs = map[string]*device.Value{}, map[string]sighting{}, map[string]tensor.Tensor{}
+	p.seconds, p.scratch = map[int]float64{}, map[int]int64{}
+	for i, spec := range s.inputs {
+		limit := r.roomy.Info().Budget / 8
+		if p.optional {
+			limit = min(limit, r.budget)
+		}
+		if count, ok := tensor.Count(dimsAt(spec, p.sizes)); !ok || max(spec.Type.Bytes(count), count) > limit {
+			return fault.Fit("the input %q, %s, is too large to measure: %w", spec.Name, spec, device.ErrOutOfMemory)
+		}
+		input := r.source.input(i, spec, p.sizes, p.rows)
+		value, err := r.roomy.Put(input)
+		if err != nil {
+			return fmt.Errorf("the input %q: %w", spec.Name, err)
+		}
+		p.live[spec.Name], p.outputs[spec.Name] = value, input
+		p.seen[spec.Name] = sighting{kind: onnx.TensorKind, typ: input.Type, shape: input.Shape, bytes: input.Bytes()}
+	}
+	return nil
+}
+
+func (p *probe) release(done func(name string) bool) {
+	for name, value := range p.live {
+		if done(name) {
+			value.Release()
+			delete(p.live, name)
+		}
+	}
+}
+
+// pieceEnd is where a piece of at most this many nodes ends, or the first cut past that.
+func (r *runner) pieceEnd(lo, nodes int) int {
+	var weights int64
+	for hi := lo; hi < len(r.order.Nodes); hi++ {
+		stored, _ := r.order.Sources(r.order.Reads[hi]...)
+		for _, t := range stored {
+			weights += t.Bytes()
+		}
+		full := hi-lo >= nodes || weights > min(pieceWeights, r.budget/4)
+		if hi > lo && r.order.CanCut(hi) && (full || hidesWork(r.order.Node(hi)) || hidesWork(r.order.Node(hi-1))) {
+			return hi
+		}
+	}
+	return len(r.order.Nodes)
+}
+
+// hidesWork reports whether a node holds values that the graph does not show. It is run alone, so
+// that the allocator's peak gives their size.
+func hidesWork(n *onnx.Node) bool {
+	return len(n.Bodies()) > 0 || n.Is("LSTM", "GRU", "RNN", "Attention", "Einsum") || n.Domain != "" && !strings.HasPrefix(n.Domain, "ai.onnx")
+}
