@@ -1,0 +1,146 @@
+package plan
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/tenon/tenon/internal/config"
+	"github.com/tenon/tenon/internal/cost"
+	"github.com/tenon/tenon/internal/program"
+	"github.com/tenon/tenon/internal/split"
+)
+
+// layout is one copy of a model on devices, however it is cut.
+type layout struct {
+	split    string
+	pieces   []piece
+	inFlight int
+	runs     []run // its steps, where it is cut by layers
+
+	// time gives a batch's latency with no queue, and the seconds that it keeps each piece's device.
+	time    func(rows int) (latency float64, busy []float64)
+	compile func() *program.Program
+}
+
+// piece is a Part before it is written out.
+type piece struct {
+	room           *room
+	need           need
+	steps          int
+	layers, partly []string
+}
+
+// rooms lists the layout's devices, once each.
+func (l *layout) rooms() (rooms []*room) {
+	for _, p := range l.pieces {
+		if !slices.Contains(rooms, p.room) {
+			rooms = append(rooms, p.room)
+		}
+	}
+	return rooms
+}
+
+// busy is the seconds that a batch keeps each device.
+func (l *layout) busy(rows int) (latency float64, byRoom map[*room]float64) {
+	latency, busy := l.time(rows)
+	byRoom = map[*room]float64{}
+	for i, p := range l.pieces {
+		byRoom[p.room] += busy[i]
+	}
+	return latency, byRoom
+}
+
+// layered is the layout of a chain of steps. Steps that follow each other on one device are one piece.
+func (m *model) layered(runs []run) *layout {
+	l, s := &layout{split: config.SplitLayers, runs: runs}, m.at(m.maxBatch)
+	owners, pieceOf := make([]int, len(m.chain.links)), make([]int, len(runs))
+	for i, r := range runs {
+		if i == 0 || r.room != runs[i-1].room {
+			l.pieces = append(l.pieces, piece{room: r.room})
+		}
+		pieceOf[i] = len(l.pieces) - 1
+		for place := r.lo; place < r.hi; place++ {
+			owners[place] = pieceOf[i]
+		}
+	}
+	if len(l.pieces) == 1 {
+		l.split = SplitNone
+	}
+	l.inFlight = len(l.rooms()) + 1 // one on each device, and one arriving
+	whole, partly := wholeLayers(m.chain.layers, owners, len(l.pieces))
+	for i, r := range runs {
+		p, sp := &l.pieces[pieceOf[i]], s.span(r.room, r.lo, r.hi)
+		n := s.need(sp, l.inFlight)
+		if p.steps > 0 { // a batch waits for only one of a piece's steps at a time
+			n.waiting = sp.session + max(n.waiting-p.need.waiting, 0)
+		}
+		p.need, p.steps, p.layers, p.partly = p.need.plus(n), p.steps+1, whole[pieceOf[i]], partly[pieceOf[i]]
+	}
+	l.time = func(rows int) (latency float64, busy []float64) {
+		busy = make([]float64, len(l.pieces))
+		for i, r := range runs {
+			seconds := m.runSeconds(r, rows)
+			latency, busy[pieceOf[i]] = latency+seconds, busy[pieceOf[i]]+seconds
+		}
+		return latency, busy
+	}
+	l.compile = func() *program.Program { return split.Layers(m.chain.order, m.Profile, m.steps(runs)) }
+	return l
+}
+
+func (m *model) runSeconds(r run, rows int) float64 {
+	s := m.at(rows)
+	return s.seconds(r.room, r.lo, r.hi, s.span(r.room, r.lo, r.hi))
+}
+
+func (m *model) steps(runs []run) (steps []split.Run) {
+	for _, r := range runs {
+		steps = append(steps, split.Run{Lo: r.lo, Hi: r.hi, Device: r.room.Name, Time: cost.Duration(m.runSeconds(r, 1))})
+	}
+	return steps
+}
+
+// service is what a layout can do for one-row requests.
+type service struct {
+	latency  float64           // of one row, with no queue
+	capacity float64           // requests a second within the SLO; 0 if it cannot be met
+	perRow   map[*room]float64 // the seconds that each request keeps each device, at that capacity
+}
+
+// serve finds the batch size that answers the most requests in time.
+func (m *model) serve(l *layout) service {
+	var best service
+	for rows := 1; ; rows = min(2*rows, m.maxBatch) {
+		latency, busy := l.busy(rows)
+		var turn float64
+		for r := range busy {
+			turn, busy[r] = max(turn, busy[r]), busy[r]/float64(rows)
+		}
+		if rows == 1 {
+			best.latency, best.perRow = latency, busy
+		} else {
+			latency += turn // a batch gathers while the one before it runs
+		}
+		each := turn / float64(rows)
+		if capacity := utilisation(m.Config.SLO, latency, each) / each; capacity > best.capacity {
+			best.capacity, best.perRow = capacity, busy
+		}
+		if rows == m.maxBatch || m.Profile.Coupled != "" {
+			return best
+		}
+	}
+}
+
+// utilisation is how busy a device can be while 99% of Poisson arrivals still meet the SLO. It takes the
+// heavy-traffic tail of an M/D/1 queue: P(wait > t) = exp(-2 t (1 - u) / (u * each)).
+func utilisation(slo time.Duration, latency, each float64) float64 {
+	if slo == 0 {
+		return 1
+	}
+	slack := slo.Seconds() - latency
+	if slack <= 0 {
+		return 0
+	}
+	return 1 / (1 + math.Log(100)*each/(2*slack))
+}

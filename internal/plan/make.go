@@ -1,0 +1,129 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/hardware"
+)
+
+// Options are Make's settings.
+type Options struct {
+	// NoCopies leaves idle devices idle.
+	NoCopies bool
+}
+
+// Make places the models on the devices. If they do not fit, its error says by how much and what would.
+func Make(devices []hardware.Device, requests []Request, opts Options) (*Plan, error) {
+	if len(devices) == 0 {
+		return nil, fault.Input("there is no device to plan for")
+	}
+	p := &planner{}
+	for _, d := range devices {
+		p.rooms = append(p.rooms, &room{Device: d})
+	}
+	for _, req := range requests {
+		m, err := newModel(req, p.rooms)
+		if err != nil {
+			return nil, err
+		}
+		p.models = append(p.models, m)
+	}
+	// Spreading by load can leave gaps too small to use, so packing tightly is the second try.
+	if err := p.placeAll(false); err != nil && (!errors.Is(err, fault.ErrFit) || len(p.models) == 1 || p.placeAll(true) != nil) {
+		return nil, err
+	}
+	if !opts.NoCopies {
+		p.copyOntoIdle()
+	}
+	p.shortenSteps()
+	return p.write(), nil
+}
+
+// planner is the devices and models of one plan.
+type planner struct {
+	rooms  []*room
+	models []*model
+}
+
+// placeAll gives each model its first copy: those that the user placed first, then the largest.
+func (p *planner) placeAll(tight bool) error {
+	weights := map[*model]int64{}
+	for _, m := range p.models {
+		m.copies = nil
+		weights[m] = m.at(1).span(p.rooms[0], 0, len(m.chain.links)).weights
+	}
+	p.settle()
+	queue := slices.Clone(p.models)
+	slices.SortStableFunc(queue, func(a, b *model) int {
+		if a.isFree() != b.isFree() {
+			return map[bool]int{true: 1, false: -1}[a.isFree()]
+		}
+		return cmp.Or(cmp.Compare(weights[b], weights[a]), cmp.Compare(b.rate(), a.rate()))
+	})
+	for _, m := range queue {
+		l, err := m.place(p.rooms, tight)
+		if err != nil {
+			return err
+		}
+		m.copies = []*layout{l}
+		m.occupy()
+	}
+	return nil
+}
+
+// settle counts again what is in each room.
+func (p *planner) settle() {
+	for _, r := range p.rooms {
+		*r = room{Device: r.Device}
+	}
+	for _, m := range p.models {
+		m.occupy()
+	}
+}
+
+// occupy adds the model's copies to their rooms.
+func (m *model) occupy() {
+	for _, l := range m.copies {
+		for _, piece := range l.pieces {
+			piece.room.taken = piece.room.taken.plus(piece.need)
+		}
+		for r, seconds := range m.serve(l).perRow {
+			r.load += seconds * m.rate() / float64(len(m.copies))
+			r.tenants++
+		}
+	}
+}
+
+// copyOntoIdle copies models onto devices that hold nothing, always the one nearest its capacity.
+func (p *planner) copyOntoIdle() {
+	open := slices.DeleteFunc(slices.Clone(p.models), func(m *model) bool { return !m.isFree() || m.Training != nil })
+	for len(open) > 0 {
+		idle := filter(tiers(p.rooms)[0], func(r *room) bool { return r.tenants == 0 })
+		if len(idle) == 0 {
+			return
+		}
+		m := slices.MaxFunc(open, func(a, b *model) int { return cmp.Compare(a.pressure(), b.pressure()) })
+		if l := m.choose(idle, false); l != nil {
+			m.copies = append(m.copies, l)
+			p.settle()
+		} else {
+			open = slices.DeleteFunc(open, func(other *model) bool { return other == m })
+		}
+	}
+}
+
+// pressure is the model's rate over the most that its copies can take.
+func (m *model) pressure() float64 {
+	var most float64
+	for _, l := range m.copies {
+		var slowest float64
+		for _, seconds := range m.serve(l).perRow {
+			slowest = max(slowest, seconds)
+		}
+		most += 1 / slowest
+	}
+	return m.rate() / most
+}

@@ -1,0 +1,129 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/tenon/tenon/internal/config"
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/unit"
+)
+
+// defaultBatch is max_batch where none is given and this many rows fit.
+const defaultBatch = 32
+
+// model is a request while it is being placed.
+type model struct {
+	Request
+	chain   *chain
+	sized   map[int]*sized // by rows
+	pins    []string       // by place; nil without pins
+	matches []Pin
+
+	maxBatch   int
+	copies     []*layout
+	passedOver []Choice
+}
+
+func newModel(req Request, rooms []*room) (*model, error) {
+	m := &model{Request: req, chain: newChain(req), sized: map[int]*sized{}}
+	if parts := m.Config.Parts; parts > len(rooms) {
+		return nil, fault.Input("%s: parts is %d, but there is only %s; list more with --device", m.Config.Name, parts, unit.Plural(len(rooms), "device"))
+	} else if parts > len(m.chain.links) {
+		return nil, fault.Input("%s: parts is %d, but it has only %s", m.Config.Name, parts, unit.Plural(len(m.chain.links), "node"))
+	}
+	return m, m.resolvePins(rooms)
+}
+
+func (m *model) at(rows int) *sized {
+	if m.sized[rows] == nil {
+		m.sized[rows] = m.chain.at(rows)
+	}
+	return m.sized[rows]
+}
+
+// batchLimit is the most rows that the model itself allows, or 0 if it sets no limit.
+func (m *model) batchLimit() int {
+	for _, axis := range m.Profile.Axes {
+		if axis.Batch {
+			return int(axis.Max)
+		}
+	}
+	return 1
+}
+
+// wantedBatch is the max_batch that it gets if that fits.
+func (m *model) wantedBatch() int {
+	wanted := cmp.Or(m.Config.MaxBatch, defaultBatch)
+	return min(wanted, cmp.Or(m.batchLimit(), wanted))
+}
+
+// isFree reports whether the user left its devices wholly to the planner.
+func (m *model) isFree() bool { return m.Config.Device == "" && m.Config.Parts == 0 && m.pins == nil }
+
+// allowed is the rooms that it may use.
+func (m *model) allowed(rooms []*room) []*room {
+	return filter(rooms, func(r *room) bool { return m.Config.Device == "" || r.Name == m.Config.Device })
+}
+
+// place finds the model's first copy. With no max_batch given, it halves the batch until one fits.
+func (m *model) place(rooms []*room, tight bool) (*layout, error) {
+	rooms = m.allowed(rooms)
+	for m.maxBatch = m.wantedBatch(); ; m.maxBatch /= 2 {
+		if l := m.choose(rooms, tight); l != nil {
+			return l, nil
+		}
+		if m.Config.MaxBatch > 0 || m.maxBatch == 1 {
+			return nil, m.shortfall(rooms)
+		}
+	}
+}
+
+// choose is the best layout at the model's batch, or nil if none fits.
+func (m *model) choose(rooms []*room, tight bool) *layout {
+	sets := tiers(rooms)
+	if m.pins != nil { // the devices that the user named are enough, if they fit
+		sets = slices.Insert(sets, 0, filter(rooms, func(r *room) bool { return slices.Contains(m.pins, r.Name) }))
+	}
+	var q *search
+	for _, set := range sets {
+		if m.Config.Parts <= 1 {
+			// Where the GPUs cannot hold it, a CPU takes the rest, not the whole.
+			if l := m.whole(set, tight); l != nil && (m.Config.Parts == 1 || len(set) == len(sets[0])) {
+				return l
+			}
+		}
+		if m.Config.Parts == 1 || m.Config.Parts > len(set) || m.Config.Split == config.SplitTensor {
+			continue
+		}
+		if q == nil {
+			q = newSearch(m.at(m.maxBatch), rooms, m.pins)
+		}
+		if runs := q.best(set, m.Config.Parts); runs != nil {
+			return m.layered(runs)
+		}
+	}
+	return nil
+}
+
+// whole puts the model on one device: the one whose load it leaves lowest, or, when memory is tight, the fullest.
+func (m *model) whole(rooms []*room, tight bool) *layout {
+	s, end := m.at(m.maxBatch), len(m.chain.links)
+	rooms = filter(rooms, func(r *room) bool {
+		return r.fits(s.need(s.span(r, 0, end), 2)) && !slices.ContainsFunc(m.pins, func(pin string) bool { return pin != "" && pin != r.Name })
+	})
+	if len(rooms) == 0 {
+		return nil
+	}
+	load := func(r *room) float64 { return r.load + m.rate()*s.clock(r)[end]/float64(m.maxBatch) }
+	best := slices.MinFunc(rooms, func(a, b *room) int {
+		if tight {
+			return cmp.Compare(a.free(), b.free())
+		}
+		return cmp.Or(cmp.Compare(load(a), load(b)), cmp.Compare(a.tenants, b.tenants))
+	})
+	return m.layered([]run{{0, end, best}})
+}
+
+// rate is the requests a second to place it by. A model that declares none still counts for a little.
+func (m *model) rate() float64 { return cmp.Or(m.Config.PeakRate, m.Config.Rate, 1) }

@@ -1,0 +1,126 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/tenon/tenon/internal/unit"
+)
+
+// write turns the planner's state into a Plan.
+func (p *planner) write() *Plan {
+	declared := map[*room]float64{}
+	for _, m := range p.models {
+		for r, load := range m.declaredLoad() {
+			declared[r] += load
+		}
+	}
+	out := &Plan{Evidence: "simulated"}
+	for _, r := range p.rooms {
+		out.Devices = append(out.Devices, Device{
+			Name: r.Name, Use: r.Use(), Product: r.Product, Absent: r.Absent,
+			BudgetBytes: r.Budget, ReserveBytes: r.Reserve, PlannedBytes: r.taken.total(), Load: declared[r],
+		})
+		if !r.isCPU() {
+			out.Evidence = "estimated"
+		}
+	}
+	for _, m := range p.models {
+		out.Models = append(out.Models, m.write(declared))
+	}
+	return out
+}
+
+// declaredLoad is the share of each device's time that the model's peak rate takes.
+func (m *model) declaredLoad() map[*room]float64 {
+	load := map[*room]float64{}
+	for _, l := range m.copies {
+		for r, seconds := range m.serve(l).perRow {
+			load[r] += seconds * cmp.Or(m.Config.PeakRate, m.Config.Rate) / float64(len(m.copies))
+		}
+	}
+	return load
+}
+
+func (m *model) write(declared map[*room]float64) *Model {
+	first := m.copies[0]
+	out := &Model{
+		Name: m.Config.Name, Version: m.Config.Version, Split: first.split, Copies: len(m.copies),
+		MaxBatch: m.maxBatch, Merged: m.Profile.Coupled == "", Pins: m.matches, PassedOver: m.passedOver,
+		SLOMS: m.Config.SLO.Seconds() * 1e3, PeakRate: cmp.Or(m.Config.PeakRate, m.Config.Rate),
+		Outputs: m.Profile.Outputs, InFlight: first.inFlight, Runs: m.steps(first.runs),
+	}
+	for _, spec := range m.Profile.Inputs {
+		spec.Dims = slices.Clone(spec.Dims)
+		for i := range spec.Dims {
+			if spec.Dims[i].Batch {
+				spec.Dims[i].Max = int64(m.maxBatch)
+			}
+		}
+		out.Inputs = append(out.Inputs, spec)
+	}
+	own, devices, alone := m.declaredLoad(), 0, 0.0
+	for i, l := range m.copies {
+		service, left := m.serve(l), 1.0
+		for _, r := range l.rooms() {
+			left, devices = min(left, max(1-(declared[r]-own[r]), 0)), devices+1
+		}
+		out.Capacity, alone = out.Capacity+service.capacity*left, alone+service.capacity
+		out.LatencyMS, out.InFlight = max(out.LatencyMS, service.latency*1e3), min(out.InFlight, l.inFlight)
+		out.Programs, out.Parts = append(out.Programs, l.compile()), append(out.Parts, l.parts(i)...)
+	}
+	if out.PeakRate > 0 && alone > 0 {
+		// Devices are added a whole copy at a time. What the neighbours take of its own stays taken.
+		copies := math.Ceil((out.PeakRate + alone - out.Capacity) / (alone / float64(len(m.copies))))
+		out.DevicesNeeded = int(copies) * len(first.rooms())
+	}
+	m.annotate(out, devices)
+	return out
+}
+
+func (l *layout) parts(copyIndex int) (parts []Part) {
+	_, busy := l.time(1)
+	for i, p := range l.pieces {
+		parts = append(parts, Part{
+			Device: p.room.Name, Copy: copyIndex, Layers: append([]string{}, p.layers...), Partly: p.partly, Steps: p.steps,
+			WeightBytes: p.need.weights, ActivationBytes: p.need.waiting + p.need.working, WorkingBytes: p.need.working,
+			TimeMS: busy[i] * 1e3,
+		})
+	}
+	return parts
+}
+
+// annotate says what the planner assumed or changed, and what the user may want to act on.
+func (m *model) annotate(out *Model, devices int) {
+	note := func(format string, args ...any) { out.Notes = append(out.Notes, fmt.Sprintf(format, args...)) }
+	for _, axis := range m.Profile.Axes {
+		if axis.Batch {
+			continue
+		}
+		if out.MaxDims == nil {
+			out.MaxDims = map[string]int64{}
+		}
+		if out.MaxDims[axis.Name] = axis.Max; axis.Assumed {
+			note("%s is taken to be at most %d; max_dims or --max-dim %s=N sets that", axis.Name, axis.Max, axis.Name)
+		}
+	}
+	if m.maxBatch < m.wantedBatch() {
+		note("max_batch is %d, as %d rows do not fit", m.maxBatch, 2*m.maxBatch)
+	} else if m.maxBatch < m.Config.MaxBatch {
+		note("max_batch is %d, as the model runs no larger batch", m.maxBatch)
+	}
+	if !out.Merged && m.Training == nil {
+		note("requests are never merged: %s", m.Profile.Coupled)
+	}
+	if first := m.copies[0]; len(first.runs) > len(first.pieces) {
+		note("it runs in %d short steps, so that the models beside it need not wait for a whole run", len(first.runs))
+	}
+	if out.DevicesNeeded > devices {
+		note("its peak of %s requests a second needs %s, and it has %d", unit.Count(int64(out.PeakRate)), unit.Plural(out.DevicesNeeded, "device"), devices)
+	}
+	if out.SLOMS > 0 && out.LatencyMS > out.SLOMS {
+		note("one row is expected to take longer than its SLO")
+	}
+}
