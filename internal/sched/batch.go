@@ -77,6 +77,15 @@ func (b *Batch) nextOn(l *lane) int {
 	return -1
 }
 
+func (b *Batch) blockedOn(device int) bool {
+	for i := range slices.Backward(b.steps) {
+		if b.steps[i].state == blocked && b.copy.steps[i].Device == device {
+			return true
+		}
+	}
+	return false
+}
+
 func (b *Batch) start(now Time, l *lane) int {
 	i := b.nextOn(l)
 	p := &b.steps[i]

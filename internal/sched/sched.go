@@ -107,7 +107,7 @@ func (s *Scheduler) Wanted(device int) bool {
 	return false
 }
 
-// Awaits reports a running task that one of this device's steps waits for, as the device
+// Awaits reports a running task whose batch has steps yet to come on this device, as the device
 // that runs it and the time it should end. Of several, it gives the one that ends first.
 func (s *Scheduler) Awaits(device int) (writer int, end Time, ok bool) {
 	end = never
@@ -116,11 +116,8 @@ func (s *Scheduler) Awaits(device int) (writer int, end Time, ok bool) {
 		if task.Batch == nil {
 			continue
 		}
-		steps := task.Batch.copy.steps
-		for _, next := range steps[task.Step].feeds {
-			if at := task.Batch.steps[task.Step].end(); steps[next].Device == device && at < end {
-				writer, end, ok = i, at, true
-			}
+		if at := task.Batch.steps[task.Step].end(); at < end && task.Batch.blockedOn(device) {
+			writer, end, ok = i, at, true
 		}
 	}
 	return writer, end, ok
