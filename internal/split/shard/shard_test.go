@@ -1,0 +1,224 @@
+package shard_test
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tenon/tenon/internal/cost"
+	"github.com/tenon/tenon/internal/device"
+	"github.com/tenon/tenon/internal/device/devicetest"
+	"github.com/tenon/tenon/internal/onnx"
+	"github.com/tenon/tenon/internal/onnx/onnxtest"
+	"github.com/tenon/tenon/internal/profile"
+	"github.com/tenon/tenon/internal/program"
+	"github.com/tenon/tenon/internal/split"
+	"github.com/tenon/tenon/internal/split/shard"
+	"github.com/tenon/tenon/internal/tensor"
+)
+
+type tensors = map[string]tensor.Tensor
+
+// measured is a model that is ready to shard.
+type measured struct {
+	*split.Order
+	profile *cost.Profile
+}
+
+func measure(t *testing.T, m *onnx.Model) measured {
+	t.Helper()
+	devicetest.Library(t)
+	m, err := split.Plain(m)
+	if err != nil {
+		t.Fatal(err)
+	}
+	p, err := profile.Measure(t.Context(), m, profile.Options{DefaultDims: map[string]int64{"sequence": 16}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return measured{split.NewOrder(m), p}
+}
+
+// team gives the shares to the devices d0, d1 and so on.
+func team(shares ...float64) (members []shard.Member) {
+	for i, share := range shares {
+		members = append(members, shard.Member{Device: fmt.Sprint("d", i), Share: share})
+	}
+	return members
+}
+
+func (m measured) shard(t *testing.T, shares ...float64) *shard.Sharded {
+	t.Helper()
+	return m.compile(t, shard.Run{Hi: len(m.Nodes), Team: team(shares...)})
+}
+
+func (m measured) compile(t *testing.T, runs ...shard.Run) *shard.Sharded {
+	t.Helper()
+	s, err := shard.Compile(m.Order, m.profile, runs)
+	if err == nil {
+		err = s.Program.Check()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+// run runs a program's steps one after another, each on its device.
+func run(t *testing.T, p *program.Program, devices []*device.Device, inputs ...tensors) (answers []tensors, err error) {
+	t.Helper()
+	values := make([]map[string]*device.Value, len(inputs))
+	for i, given := range inputs {
+		values[i] = map[string]*device.Value{}
+		defer func() { release(slices.Collect(maps.Values(values[i]))) }()
+		for name, value := range given {
+			if values[i][name], err = devices[0].Put(value); err != nil {
+				return nil, err
+			}
+		}
+	}
+	for _, step := range p.Steps {
+		d := devices[slices.IndexFunc(devices, func(d *device.Device) bool { return d.Info().Name == step.Device })]
+		session := devicetest.Load(t, d, step.Model)
+		for _, known := range values {
+			if err := runStep(d, session, step, known); err != nil {
+				return nil, err
+			}
+		}
+		session.Close()
+	}
+	for _, known := range values {
+		answer := tensors{}
+		for _, name := range p.Outputs {
+			if answer[name], err = known[name].Tensor(); err != nil {
+				return nil, err
+			}
+		}
+		answers = append(answers, answer)
+	}
+	return answers, nil
+}
+
+func runStep(d *device.Device, session *device.Session, step program.Step, known map[string]*device.Value) (err error) {
+	in, out := make([]*device.Value, len(step.Inputs)), make([]*device.Value, len(step.Outputs))
+	defer release(in)
+	for i, name := range step.Inputs {
+		if in[i], err = d.Fetch(known[name]); err != nil {
+			return err
+		}
+	}
+	err = session.Run(in, out)
+	for i, name := range step.Outputs {
+		known[name] = out[i]
+	}
+	return err
+}
+
+func release(values []*device.Value) {
+	for _, v := range values {
+		if v != nil {
+			v.Release()
+		}
+	}
+}
+
+func checkCase(t *testing.T, c onnxtest.Case, s *shard.Sharded, devices []*device.Device) {
+	t.Helper()
+	answers, err := run(t, s.Program, devices, c.Sets[0].Inputs, c.Sets[1].Inputs)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i, answer := range answers {
+		c.Check(t, c.Sets[i], answer)
+	}
+}
+
+// held is the bytes that each device loads of the stored tensors that are chosen by name.
+func held(p *program.Program, chosen func(name string) bool) map[string]int64 {
+	bytes := map[string]int64{}
+	for _, step := range p.Steps {
+		for _, t := range step.Model.Graph.Initializers {
+			if name, _, _ := strings.Cut(t.Name, "#"); chosen(name) {
+				bytes[step.Device] += t.Bytes()
+			}
+		}
+	}
+	return bytes
+}
+
+func TestCorpusGivesItsFrameworksAnswers(t *testing.T) {
+	devices := devicetest.CPUs(t, 3)
+	for _, c := range onnxtest.Corpus(t) {
+		if c.Name == "sklearn-pipeline" { // it has nothing to divide
+			continue
+		}
+		t.Run(c.Name, func(t *testing.T) {
+			m := measure(t, onnxtest.Open(t, c.Path))
+			for _, shares := range [][]float64{{1, 1}, {1, 2.5, 1.5}} {
+				s := m.shard(t, shares...)
+				if used := s.Program.Devices(); len(used) != len(shares) {
+					t.Errorf("shares %v: only %v have steps", shares, used)
+				}
+				checkCase(t, c, s, devices)
+			}
+		})
+	}
+}
+
+func TestTransformersAreHalvedWithTwoSumsABlock(t *testing.T) {
+	inBlock := regexp.MustCompile(`(^|\.)(layers?|h|blocks)\.\d+`)
+	for _, name := range []string{"bert", "bert-legacy", "gpt2", "llama", "vit", "fraud-transformer"} {
+		t.Run(name, func(t *testing.T) {
+			m := measure(t, onnxtest.Open(t, onnxtest.CorpusCase(t, name).Path))
+			g, s := m.Model.Graph, m.shard(t, 1, 1)
+			layers := g.Layers()
+
+			matrices, all := map[string]bool{}, int64(0)
+			sums := map[string]int{} // by block
+			for i, n := range g.Nodes {
+				if block := inBlock.FindString(layers[i]); block != "" && n.Is("MatMul", "Gemm") && m.IsConstant(n.Inputs[1]) {
+					stored, _ := m.Sources(n.Inputs[1])
+					matrices[stored[0].Name], all, sums[block] = true, all+stored[0].Bytes(), 0
+				}
+			}
+			if len(sums) < 2 {
+				t.Fatalf("found the blocks %v", sums)
+			}
+			for device, bytes := range held(s.Program, func(name string) bool { return matrices[name] }) {
+				if float64(bytes) > 0.55*float64(all) {
+					t.Errorf("%s holds %d of the blocks' %d bytes", device, bytes, all)
+				}
+			}
+			for _, e := range s.Exchanges {
+				if block := inBlock.FindString(layers[e.Node]); block != "" && e.Sum {
+					sums[block]++
+				} else if block != "" {
+					t.Errorf("%s gathers at %s", block, g.Nodes[e.Node])
+				}
+			}
+			for block, count := range sums {
+				if count != 2 {
+					t.Errorf("%s has %d sums", block, count)
+				}
+			}
+			// Nothing else crosses: each exchange sends one tensor each way, at most.
+			crossing := slices.DeleteFunc(s.Program.Copies(), func(c program.Copy) bool { return c.From < 0 })
+			if len(crossing) > 2*len(s.Exchanges) {
+				t.Errorf("%d tensors cross in %d exchanges", len(crossing), len(s.Exchanges))
+			}
+		})
+	}
+}
+
+func TestRunsOnWebGPU(t *testing.T) {
+	devices := devicetest.Open(t, "d0=webgpu:0", "d1=webgpu:0", "d2=cpu:0")
+	for name, shares := range map[string][]float64{"llama": {1, 1}, "dlrm": {1, 1}, "gpt2": {1, 1, 1}} {
+		t.Run(name, func(t *testing.T) {
+			c := onnxtest.CorpusCase(t, name)
+			checkCase(t, c, measure(t, onnxtest.Open(t, c.Path)).shard(t, shares...), devices)
+		})
+	}
+}
