@@ -49,6 +49,7 @@ const callBytes = 16 << 10
 // a *sched.Refusal. If ctx ends first, the error is ctx's.
 func (m *Model) Infer(ctx context.Context, r Request) (Reply, error) {
 	if err := ctx.Err(); err != nil {
+		r.Held.Release()
 		return Reply{}, err
 	}
 	c, err := m.Submit(r)
@@ -193,7 +194,7 @@ func (r *Reservation) Grow(bytes int64) error {
 
 // Release gives back whatever is still held, so it is safe to defer.
 func (r *Reservation) Release() {
-	if r.bytes == 0 {
+	if r == nil || r.bytes == 0 {
 		return
 	}
 	r.model.engine.mu.Lock()

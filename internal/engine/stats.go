@@ -23,6 +23,8 @@ type Stats struct {
 
 	Refused   [sched.Reasons]int64 // by reason
 	Cancelled int64
+	// Latency counts answered requests by the first of LatencyBounds that their time does not exceed. The last has the rest.
+	Latency [len(LatencyBounds) + 1]int64
 
 	Pending    int   // requests accepted and not yet ended
 	Waiting    int   // those of them that are not yet in a batch
@@ -48,6 +50,18 @@ type BatchStats struct {
 	Phases
 }
 
+// LatencyBounds are the upper ends of the buckets of Stats.Latency: six to a decade, from 100 µs to 10 s.
+var LatencyBounds = func() (bounds [31]time.Duration) {
+	tenths, unit := [...]time.Duration{10, 15, 20, 30, 50, 70}, time.Microsecond
+	for i := range bounds {
+		if i%len(tenths) == 0 {
+			unit *= 10
+		}
+		bounds[i] = tenths[i%len(tenths)] * unit
+	}
+	return bounds
+}()
+
 // Stats returns a snapshot.
 func (m *Model) Stats() Stats {
 	m.engine.mu.Lock()
@@ -67,7 +81,10 @@ func (p *Phases) add(r *run) {
 }
 
 func (s *Stats) addSuccess(request *sched.Request, r *run) {
-	s.Success.add(r.batch.Ended - request.Arrived)
+	took := r.batch.Ended - request.Arrived
+	bucket, _ := slices.BinarySearch(LatencyBounds[:], took)
+	s.Latency[bucket]++
+	s.Success.add(took)
 	s.Queue.add(r.batch.Started - request.Arrived)
 	s.add(r)
 	s.Rows += int64(request.Rows)

@@ -107,7 +107,7 @@ func (w *worker) perform(now sched.Time, task sched.Task) {
 	end := e.now()
 	w.row.Span(op.label, e.origin.Add(now), e.origin.Add(end))
 
-	e.mu.Lock()
+	w.lock()
 	w.working, w.busy, w.steps = false, w.busy+end-now, w.steps+1
 	r.account(task.Step, end-now)
 	if errors.Is(err, device.ErrFatal) {
@@ -128,7 +128,7 @@ func (w *worker) finish(now sched.Time, r *run) {
 	r.release()
 	deliver(w.ended)
 	w.yield()
-	e.mu.Lock()
+	w.lock()
 }
 
 // yield lets requests that have arrived join the queue. With one processor, a worker
@@ -141,35 +141,44 @@ func (w *worker) yield() {
 
 func (w *worker) wait(now sched.Time) {
 	e := w.engine
-	writer, end, ok := e.sched.Awaits(w.index)
-	spin := ok && end-now < spinFor && !w.oneProc && !w.sharesCores(e.workers[writer])
+	writer, within, ok := e.sched.Awaits(now, w.index)
+	spin := ok && within < spinFor && !w.oneProc && !w.sharesCores(e.workers[writer])
 	if w.state = asleep; spin {
 		w.state = spinning
 	}
 	w.roused.Store(false)
 	e.mu.Unlock()
 	deliver(w.ended)
-	if !spin || !w.spin(now+2*spinFor) {
-		<-w.wake
-		w.yield()
+	if spin {
+		if w.spin(now + 2*spinFor); w.state == awake {
+			return
+		}
+		w.state = asleep
+		e.mu.Unlock()
 	}
-	e.mu.Lock()
+	<-w.wake
+	w.yield()
+	w.lock()
 }
 
-// spin reports whether the worker was roused in time. If not, it now counts as asleep.
-func (w *worker) spin(until sched.Time) bool {
-	for w.engine.now() < until {
-		if w.roused.Load() {
-			return true
+// spin takes the lock once the worker is roused, or the time is up.
+func (w *worker) spin(until sched.Time) {
+	for !w.roused.Load() && w.engine.now() < until { //nolint:revive // waiting is the point
+	}
+	w.lock()
+}
+
+// lockTries is a few microseconds' worth.
+const lockTries = 4096
+
+// lock tries for longer than sync.Mutex does before it sleeps, as a pinned thread is slow to wake.
+func (w *worker) lock() {
+	for i := 0; i < lockTries && !w.oneProc; i++ {
+		if w.engine.mu.TryLock() {
+			return
 		}
 	}
 	w.engine.mu.Lock()
-	defer w.engine.mu.Unlock()
-	if w.state == awake {
-		return true
-	}
-	w.state = asleep
-	return false
 }
 
 // rouse ends a wait. The caller holds the lock.

@@ -77,9 +77,9 @@ func (b *Batch) nextOn(l *lane) int {
 	return -1
 }
 
-func (b *Batch) blockedOn(device int) bool {
+func (b *Batch) blockedOn(l *lane) bool {
 	for i := range slices.Backward(b.steps) {
-		if b.steps[i].state == blocked && b.copy.steps[i].Device == device {
+		if b.steps[i].state == blocked && b.copy.steps[i].lane == l {
 			return true
 		}
 	}

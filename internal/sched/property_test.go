@@ -97,7 +97,7 @@ func playAtRandom(t *testing.T, seed uint64) *world {
 			t.Errorf("a request got %d replies", c.replies)
 		case errors.Is(c.err, failure) && !bad[&c.Request], c.err == nil && bad[&c.Request]:
 			t.Errorf("a request got another's outcome: %v", c.err)
-		case c.err == nil && !(slices.Contains(c.Batch.Requests, &c.Request) && ran[Task{c.Batch, len(c.Batch.steps) - 1}]):
+		case c.err == nil && (!slices.Contains(c.Batch.Requests, &c.Request) || !ran[Task{c.Batch, len(c.Batch.steps) - 1}]):
 			t.Error("a request was answered by a batch that did not run it")
 		}
 	}

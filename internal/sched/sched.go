@@ -107,20 +107,31 @@ func (s *Scheduler) Wanted(device int) bool {
 	return false
 }
 
-// Awaits reports a running task whose batch has steps yet to come on this device, as the device
-// that runs it and the time it should end. Of several, it gives the one that ends first.
-func (s *Scheduler) Awaits(device int) (writer int, end Time, ok bool) {
-	end = never
-	for i := range s.devices {
-		task := s.devices[i].task
-		if task.Batch == nil {
-			continue
-		}
-		if at := task.Batch.steps[task.Step].end(); at < end && task.Batch.blockedOn(device) {
-			writer, end, ok = i, at, true
+// Awaits reports a step, running or about to, whose batch has steps yet to come on this device.
+// It gives that step's device, and how soon it should end. Of several, it gives the soonest.
+func (s *Scheduler) Awaits(now Time, device int) (writer int, within time.Duration, ok bool) {
+	within = never
+	for _, l := range s.devices[device].active {
+		for _, b := range l.copy.flying {
+			if !b.blockedOn(l) {
+				continue
+			}
+			for i, p := range b.steps {
+				if p.state != ready && p.state != started {
+					continue
+				}
+				step := &b.copy.steps[i]
+				left := step.lane.device.busyFor(now)
+				if p.state == ready {
+					left += p.expected
+				}
+				if left < within {
+					writer, within, ok = step.Device, left, true
+				}
+			}
 		}
 	}
-	return writer, end, ok
+	return writer, within, ok
 }
 
 // busyFor is how much longer the running task should take.

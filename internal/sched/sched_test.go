@@ -186,9 +186,9 @@ func TestStepsSideBySideOverlap(t *testing.T) {
 	w := newWorld(2)
 	m := w.Add(Spec{Copies: one([]Step{{Device: 0, Time: 3 * ms}, {Device: 1, Time: 4 * ms}, {Device: 0, Time: ms, Needs: []int{0, 1}}})})
 	w.send(0, m, Request{})
-	w.at(3*ms+1, func() {
-		if writer, end, ok := w.Awaits(0); !ok || writer != 1 || end != 4*ms {
-			t.Errorf("Awaits(0) = %v, %v, %v; want device 1 at 4ms", writer, end, ok)
+	w.at(3*ms+ms/2, func() {
+		if writer, within, ok := w.Awaits(w.now, 0); !ok || writer != 1 || within != ms/2 {
+			t.Errorf("Awaits = %v, %v, %v; want device 1 within 0.5ms", writer, within, ok)
 		}
 	})
 	w.run()
