@@ -12,7 +12,8 @@ import (
 
 // examples maps each example's folder to the function that writes its files.
 var examples = map[string]func(dir string) error{
-	"bank": writeBank,
+	"bank":  writeBank,
+	"plant": writePlant,
 }
 
 func main() {
