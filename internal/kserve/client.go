@@ -1,6 +1,7 @@
 package kserve
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/go-json-experiment/json"
@@ -34,6 +35,20 @@ func EncodeRequest(inputs []Named, binary bool) (body []byte, jsonLength int, er
 	}
 	body, jsonLength = appendTail(append(body, `],"parameters":{"binary_data_output":true}}`...), 0, tail)
 	return body, jsonLength, nil
+}
+
+// EncodeZeros is the JSON of a request whose inputs, of which only the types and shapes count, are all zeros
+// or empty strings. It is to be followed by so many zero bytes.
+func EncodeZeros(inputs []Named) (head []byte, zeros int) {
+	head = []byte(`{"inputs":[`)
+	for i, input := range inputs {
+		if i > 0 {
+			head = append(head, ',')
+		}
+		size := input.Len() * cmp.Or(input.Type.Size(), lengthBytes)
+		head, zeros = closeBinary(openTensor(head, input.Name, input.Tensor), size), zeros+size
+	}
+	return append(head, "]}"...), zeros
 }
 
 // DecodeReply reads the outputs in an HTTP reply's body. jsonLength is the value of its HeaderLength header, or -1.

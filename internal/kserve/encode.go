@@ -60,8 +60,8 @@ func appendTail(dst []byte, start int, tensors []tensor.Tensor) (_ []byte, jsonL
 	return dst, jsonLength
 }
 
-// appendTensor appends a tensor's JSON object, with its elements or with their size in binary.
-func appendTensor(dst []byte, name string, t tensor.Tensor, binary bool) (_ []byte, err error) {
+// openTensor appends a tensor's JSON object up to the end of its shape.
+func openTensor(dst []byte, name string, t tensor.Tensor) []byte {
 	dst = appendQuoted(append(dst, `{"name":`...), name)
 	dst = append(append(dst, `,"datatype":"`...), Datatype(t.Type)...)
 	dst = append(dst, `","shape":[`...)
@@ -71,11 +71,20 @@ func appendTensor(dst []byte, name string, t tensor.Tensor, binary bool) (_ []by
 		}
 		dst = strconv.AppendInt(dst, size, 10)
 	}
-	if binary {
-		dst = strconv.AppendInt(append(dst, `],"parameters":{"binary_data_size":`...), int64(binarySize(t)), 10)
-		return append(dst, "}}"...), nil
+	return append(dst, ']')
+}
+
+func closeBinary(dst []byte, size int) []byte {
+	dst = strconv.AppendInt(append(dst, `,"parameters":{"binary_data_size":`...), int64(size), 10)
+	return append(dst, "}}"...)
+}
+
+// appendTensor appends a tensor's JSON object, with its elements or with their size in binary.
+func appendTensor(dst []byte, name string, t tensor.Tensor, binary bool) (_ []byte, err error) {
+	if dst = openTensor(dst, name, t); binary {
+		return closeBinary(dst, binarySize(t)), nil
 	}
-	dst = append(dst, `],"data":[`...)
+	dst = append(dst, `,"data":[`...)
 	for i := range t.Len() {
 		if i > 0 {
 			dst = append(dst, ',')

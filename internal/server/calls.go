@@ -1,0 +1,181 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tenon/tenon/internal/engine"
+	"github.com/tenon/tenon/internal/kserve"
+	"github.com/tenon/tenon/internal/kserve/pb"
+	"github.com/tenon/tenon/internal/tensor"
+)
+
+// This file answers every call but inference, for both protocols.
+
+const platform = "onnxruntime_onnx"
+
+func (s *Server) serverMetadata() *pb.ServerMetadata {
+	return &pb.ServerMetadata{Name: "tenon", Version: s.options.Version, Extensions: []string{
+		"binary_tensor_data", "classification", "model_configuration", "model_repository", "parameters", "schedule_policy", "statistics",
+	}}
+}
+
+func (s *Server) modelReady(ref *pb.ModelRef) bool {
+	_, err := s.table.Load().find(ref.Name, ref.Version)
+	return err == nil && s.ready()
+}
+
+func (s *Server) modelMetadata(ref *pb.ModelRef) (*pb.ModelMetadata, error) {
+	t := s.table.Load()
+	m, err := t.find(ref.Name, ref.Version)
+	if err != nil {
+		return nil, err
+	}
+	describe := func(specs []tensor.Spec) (list []*pb.TensorMetadata) {
+		for _, spec := range specs {
+			list = append(list, &pb.TensorMetadata{Name: spec.Name, Datatype: kserve.Datatype(spec.Type), Shape: spec.Shape()})
+		}
+		return list
+	}
+	versions := t.versions(ref.Name)
+	if ref.Version != "" {
+		versions = []string{m.signature.Version}
+	}
+	return &pb.ModelMetadata{
+		Name: ref.Name, Versions: versions, Platform: platform,
+		Inputs: describe(m.signature.Inputs), Outputs: describe(m.signature.Outputs),
+	}, nil
+}
+
+// modelConfig describes the model as it is served, whatever else its config.pbtxt asked for.
+func (s *Server) modelConfig(ref *pb.ModelRef) (*pb.Config, error) {
+	t := s.table.Load()
+	m, err := t.find(ref.Name, ref.Version)
+	if err != nil {
+		return nil, err
+	}
+	config := &pb.Config{
+		Name: ref.Name, Platform: platform, Backend: "onnxruntime", DefaultModelFilename: filepath.Base(m.Config.Path),
+		VersionPolicy: &pb.VersionPolicy{Specific: &pb.VersionPolicy_Specific{}},
+	}
+	for _, version := range t.byName[ref.Name] {
+		config.VersionPolicy.Specific.Versions = append(config.VersionPolicy.Specific.Versions, version.Config.Version)
+	}
+	lead := 0 // the axes that dims leave out
+	if m.signature.Batched {
+		rows := m.inputs[0].Dims[0]
+		lead, config.MaxBatchSize = 1, int32(max(1, cmp.Or(rows.Max, rows.Size)))
+		if m.Mergeable {
+			config.DynamicBatching = &pb.DynamicBatching{}
+		}
+	}
+	for _, p := range m.inputs {
+		config.Input = append(config.Input, &pb.InputConfig{Name: p.Name, DataType: p.dataType(), Dims: p.Shape()[lead:], Reshape: p.reshapeConfig(lead)})
+	}
+	for _, p := range m.outputs {
+		config.Output = append(config.Output, &pb.OutputConfig{
+			Name: p.Name, DataType: p.dataType(), Dims: p.Shape()[lead:], Reshape: p.reshapeConfig(lead), LabelFilename: p.labelFile,
+		})
+	}
+	return config, nil
+}
+
+func (p port) dataType() pb.DataType {
+	if p.Type == tensor.String {
+		return pb.DataType_TYPE_STRING
+	}
+	return pb.DataType(pb.DataType_value["TYPE_"+kserve.Datatype(p.Type)])
+}
+
+func (p port) reshapeConfig(lead int) *pb.Reshape {
+	if !p.reshaped {
+		return nil
+	}
+	return &pb.Reshape{Shape: p.inner[lead:]}
+}
+
+// modelStats covers every model where no name is given, and every version where no version is.
+func (s *Server) modelStats(ref *pb.ModelRef) (*pb.StatsReply, error) {
+	t := s.table.Load()
+	models := t.models
+	if ref.Name != "" {
+		m, err := t.find(ref.Name, ref.Version)
+		if err != nil {
+			return nil, err
+		}
+		if models = t.byName[ref.Name]; ref.Version != "" {
+			models = []*served{m}
+		}
+	}
+	reply := &pb.StatsReply{}
+	for _, m := range models {
+		reply.ModelStats = append(reply.ModelStats, m.statsMessage())
+	}
+	return reply, nil
+}
+
+func (m *served) statsMessage() *pb.ModelStats {
+	tally := func(t engine.Tally) *pb.Tally { return &pb.Tally{Count: uint64(t.Count), Ns: uint64(t.Time)} }
+	stats := m.stats()
+	message := &pb.ModelStats{
+		Name: m.Config.Name, Version: m.signature.Version, LastInference: uint64(max(0, stats.Last.UnixMilli())),
+		InferenceCount: uint64(stats.Rows), ExecutionCount: uint64(stats.Executions),
+		InferenceStats: &pb.RequestStats{
+			Success: tally(stats.Success), Fail: tally(stats.Failure), Queue: tally(stats.Queue),
+			ComputeInput: tally(stats.Input), ComputeInfer: tally(stats.Compute), ComputeOutput: tally(stats.Output),
+			CacheHit: &pb.Tally{}, CacheMiss: &pb.Tally{},
+		},
+	}
+	for _, b := range stats.Batches {
+		message.BatchStats = append(message.BatchStats, &pb.BatchStats{
+			BatchSize: uint64(b.Rows), ComputeInput: tally(b.Input), ComputeInfer: tally(b.Compute), ComputeOutput: tally(b.Output),
+		})
+	}
+	return message
+}
+
+func (s *Server) index(request *pb.IndexRequest) (*pb.IndexReply, error) {
+	backend := s.table.Load().backend
+	if backend == nil {
+		return nil, errStarting
+	}
+	reply := &pb.IndexReply{}
+	for _, entry := range backend.Index() {
+		if entry.State == "READY" || !request.Ready {
+			reply.Models = append(reply.Models, &pb.IndexEntry{
+				Name: entry.Name, Version: strconv.FormatInt(entry.Version, 10), State: entry.State, Reason: strings.ToValidUTF8(entry.Reason, "?"),
+			})
+		}
+	}
+	return reply, nil
+}
+
+// action is Backend.Load or Backend.Unload.
+type action func(backend Backend, ctx context.Context, name string) error //nolint:revive // a method's receiver comes before its context
+
+// control loads or unloads a model. A load goes on if its client gives up, as one may take minutes.
+func (s *Server) control(act action, request *pb.ControlRequest) error {
+	backend := s.table.Load().backend
+	switch {
+	case !s.options.AllowControl:
+		return forbidden.errorf("loading and unloading over the wire is off; start the server with --allow-model-control, or send it SIGHUP")
+	case backend == nil:
+		return errStarting
+	case s.isDraining():
+		return errDraining
+	}
+	for key := range request.Parameters {
+		if key == "config" || strings.HasPrefix(key, "file:") {
+			return unsupported.errorf("the parameter %.80q is not supported: tenon loads only its own files; write them there and call again", key)
+		}
+	}
+	err := act(backend, s.life, request.ModelName)
+	if err != nil && !slices.ContainsFunc(backend.Index(), func(e Entry) bool { return e.Name == request.ModelName }) {
+		return notFound.errorf("%v", err)
+	}
+	return err
+}

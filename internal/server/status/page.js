@@ -1,0 +1,176 @@
+// The status page. It polls counts that only grow, and shows their differences.
+// Names come from users' files, so they reach the page only as text nodes.
+
+const KEPT = 60; // samples, a second apart
+const WINDOW = 5; // samples that a figure covers
+const COLOURS = 6;
+let samples = [];
+
+function element(tag, className, ...children) {
+  const node = document.createElement(tag);
+  node.className = className;
+  node.append(...children);
+  return node;
+}
+
+const div = (className, ...children) => element("div", className, ...children);
+const soft = (text) => element("span", "soft", text);
+const sum = (values) => values.reduce((a, b) => a + b, 0);
+const figure = (v) => (v >= 100 ? Math.round(v).toLocaleString("en") : String(Number(v.toPrecision(3))));
+const time = (seconds) => (seconds < 1 ? `${figure(seconds * 1000)} ms` : `${figure(seconds)} s`);
+
+function bytes(n) {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, n)) / 10));
+  return `${figure(n / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+function coloured(node, index) {
+  node.style.setProperty("--c", `var(--s${index % COLOURS})`);
+  return node;
+}
+
+function segment(share) {
+  const node = div("");
+  node.style.width = `${100 * share}%`;
+  return node;
+}
+
+// percentile interpolates within the bucket that holds it.
+function percentile(counts, bounds, share) {
+  let rank = share * sum(counts);
+  for (const [i, count] of counts.entries()) {
+    if (count > 0 && rank <= count) {
+      const low = bounds[i - 1] ?? 0;
+      return low + (((bounds[i] ?? low) - low) * rank) / count;
+    }
+    rank -= count;
+  }
+  return NaN;
+}
+
+// between is what a model did from one sample to a later one, or null if it was not the same model in both.
+function between(model, from, to) {
+  const [a, b] = [from, to].map((s) => s.models.find((m) => m.name === model.name && m.version === model.version));
+  const seconds = to.seconds - from.seconds;
+  if (!a || !b || seconds <= 0 || b.answered < a.answered) return null;
+  const refusals = (m) => sum(Object.values(m.refused));
+  return {
+    rate: (b.answered - a.answered) / seconds,
+    p99: percentile(b.latency.map((count, i) => count - a.latency[i]), to.bounds, 0.99),
+    refused: Math.max(0, refusals(b) - refusals(a)) / seconds,
+    rows: (b.rows - a.rows) / (b.batches - a.batches),
+  };
+}
+
+// chart draws values that end at its right edge, with gaps for NaN, under an optional limit.
+function chart(values, limit) {
+  const shape = (tag, attributes) => {
+    const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+    for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+    return node;
+  };
+  const top = 1.1 * Math.max(limit, ...values.filter(Number.isFinite)) || 1;
+  const y = (value) => 100 - (100 * value) / top;
+  const point = (value, i) => `${Number.isFinite(values[i - 1]) ? "L" : "M"}${KEPT - values.length + i},${y(value)}h0`;
+  const svg = shape("svg", { viewBox: `0 0 ${KEPT - 1} 100`, preserveAspectRatio: "none", "aria-hidden": true });
+  if (limit) svg.append(shape("path", { class: "limit", d: `M0,${y(limit)}H${KEPT - 1}` }));
+  svg.append(shape("path", { class: "curve", d: values.map((v, i) => (Number.isFinite(v) ? point(v, i) : "")).join("") }));
+  return svg;
+}
+
+function figures(model, from, now) {
+  const recent = between(model, from, now) ?? {};
+  const history = samples.slice(1).map((sample, i) => between(model, samples[i], sample));
+  const tile = (key, label, format, note, tone = "", limit = 0) =>
+    div(key,
+      div("soft", label),
+      element("span", `value ${tone}`, Number.isFinite(recent[key]) ? format(recent[key]) : "–"),
+      soft(note),
+      chart(history.map((h) => h?.[key] ?? NaN), limit));
+  const late = recent.p99 > model.slo;
+  const tone = model.slo && Number.isFinite(recent.p99) ? (late ? "bad" : "good") : "";
+  const refusals = Object.entries(model.refused).filter(([, count]) => count > 0);
+  const refusedTile = tile("refused", "Refused a second", figure,
+    `${figure(sum(refusals.map(([, count]) => count)))} in all`, recent.refused > 0 ? "warn" : "");
+  refusedTile.title = refusals.map(([reason, count]) => `${reason}: ${count}`).join(", ");
+  return div("figures",
+    tile("rate", "Answered a second", figure, `${figure(model.answered)} in all`),
+    tile("p99", "p99 latency", time, model.slo ? `${late ? "over the " : ""}SLO ${time(model.slo)}` : "no SLO", tone, model.slo),
+    refusedTile,
+    tile("rows", "Rows in a batch", figure, "mean"));
+}
+
+function someOf(names, most) {
+  return names.length <= most ? names : [...names.slice(0, most - 2), "…", names.at(-1)];
+}
+
+// diagram shows one copy: a chain for a split by layers, and parts side by side for a tensor split.
+function diagram(model, parts) {
+  const ends = (names) => div("ends", ...someOf(names, 4).map((name) => div("", name)));
+  const boxes = parts.map((part) => {
+    const box = div("part",
+      div("title", element("b", "", part.device), soft(`${bytes(part.weight_bytes)} of weights`)),
+      div("soft", someOf(part.layers, 5).join(", ")));
+    box.title = part.layers.join(", ");
+    return box;
+  });
+  const middle = model.split === "tensor" ? [div("beside", ...boxes)] : boxes;
+  return div("copy", ends(model.inputs), ...[...middle, ends(model.outputs)].flatMap((node) => [div("arrow"), node]));
+}
+
+function modelCard(model, index, from, now) {
+  const parts = model.copies[0]?.length ?? 0;
+  const notes = [`version ${model.version}`, parts > 1 ? `${parts} parts, ${model.split} split` : "whole"];
+  if (model.copies.length > 1) notes.push(`${model.copies.length} copies`);
+  return coloured(div("card model",
+    div("title", element("h3", "key", model.name), soft(notes.join(" · "))),
+    ...model.copies.map((copy) => diagram(model, copy)),
+    figures(model, from, now)), index);
+}
+
+function deviceCard(device, index, from, now) {
+  const held = now.models
+    .map((model, colour) => ({ model, colour, size: new Map(Object.entries(model.bytes)).get(device.name) }))
+    .filter(({ size }) => size > 0);
+  const busy = Math.min(1, (device.busy - from.devices[index]?.busy) / (now.seconds - from.seconds)) || 0;
+  return div("card device",
+    div("title", element("h3", "", device.name), soft([device.use, device.product].filter((s) => s && s !== device.name).join(" · "))),
+    div("row", `${bytes(sum(held.map(({ size }) => size)))} planned of ${bytes(device.budget)}`, soft(`${bytes(device.used)} in use`)),
+    div("bar", ...held.map(({ colour, size }) => coloured(segment(size / device.budget), colour))),
+    div("legend", ...held.map(({ model, colour, size }) => coloured(element("span", "key", `${model.name} `, soft(bytes(size))), colour))),
+    div("row busy", `${Math.round(100 * busy)}% busy`),
+    div("bar thin", segment(busy)));
+}
+
+function showState(state, error) {
+  const tone = { ready: "good", loading: "warn", stopping: "warn" }[state] ?? "bad";
+  Object.assign(document.getElementById("state"), { textContent: state, className: `pill ${tone}` });
+  Object.assign(document.getElementById("error"), { textContent: error ?? "", hidden: !error });
+  document.body.classList.toggle("stale", state === "unreachable");
+}
+
+function show(now) {
+  if (now.seconds < samples.at(-1)?.seconds) samples = []; // the server has restarted
+  samples = [...samples.slice(-KEPT), now];
+  const from = samples.at(-1 - WINDOW) ?? samples[0];
+  const minutes = Math.floor(now.seconds / 60);
+  showState(now.state, now.error);
+  document.getElementById("about").textContent = `${now.version} · up ${minutes < 120 ? `${minutes} min` : `${Math.floor(minutes / 60)} h`}`;
+  document.getElementById("devices").replaceChildren(...now.devices.map((device, i) => deviceCard(device, i, from, now)));
+  document.getElementById("models").replaceChildren(...now.models.map((model, i) => modelCard(model, i, from, now)));
+}
+
+async function poll() {
+  try {
+    // A URL that holds the token cannot be fetched from; the browser sends it anyway.
+    const url = Object.assign(new URL("status/data", location.href), { username: "", password: "" });
+    const reply = await fetch(url, { cache: "no-store", signal: AbortSignal.timeout(5000) });
+    if (!reply.ok) throw new Error(`the server answers ${reply.status}`);
+    show(await reply.json());
+  } catch (error) {
+    showState("unreachable", error.message);
+  }
+  setTimeout(poll, 1000);
+}
+
+poll();
