@@ -25,7 +25,7 @@ func addLogFlags(root *cobra.Command) *logFlags {
 	f, flags := &logFlags{}, root.PersistentFlags()
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "log details too")
 	flags.BoolVarP(&f.quiet, "quiet", "q", false, "log only warnings and errors")
-	flags.StringVar(&f.format, "log-format", "text", "write logs as `text` or json")
+	flags.StringVar(&f.format, "log-format", "text", "write logs in this `FORM`: text or json")
 	completeWith(root, "log-format", "text", "json")
 	return f
 }

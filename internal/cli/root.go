@@ -34,7 +34,8 @@ func commands() []*cobra.Command {
 
 		// bench
 
-		// inspect, devices, manifests
+		inspectCommand(),
+		devicesCommand(),
 	}
 }
 

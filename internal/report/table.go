@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -151,3 +152,16 @@ func Printable(text string) string {
 var lineBreaks = strings.NewReplacer("\n", " ", "\t", " ")
 
 func oneLine(text string) string { return lineBreaks.Replace(Printable(text)) }
+
+// withoutEmptyColumns drops the columns in which no row says anything. Every row must be full.
+func (t Table) withoutEmptyColumns() Table {
+	for i := len(t.Header) - 1; i >= 0; i-- {
+		if !slices.ContainsFunc(t.Rows, func(row []string) bool { return row[i] != "" }) {
+			t.Header = slices.Delete(t.Header, i, i+1)
+			for r, row := range t.Rows {
+				t.Rows[r] = slices.Delete(row, i, i+1)
+			}
+		}
+	}
+	return t
+}
