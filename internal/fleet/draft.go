@@ -1,0 +1,101 @@
+// Package fleet keeps the set of live models: it opens, profiles, plans, loads and reloads them.
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+
+	"github.com/tenon/tenon/internal/config"
+	"github.com/tenon/tenon/internal/device"
+	"github.com/tenon/tenon/internal/hardware"
+	"github.com/tenon/tenon/internal/plan"
+	"github.com/tenon/tenon/internal/tensor"
+	"github.com/tenon/tenon/internal/trace"
+)
+
+// Options are a fleet's settings. All may be left out.
+type Options struct {
+	GPUs     []string // hardware that is not here, such as 4xT4, to plan for in place of the devices
+	TF32     bool
+	NoCopies bool // leave idle devices idle
+	// Sample reads the file that a model's sample key names.
+	Sample func(path string) (map[string]tensor.Tensor, error)
+	Log    *slog.Logger
+	Trace  *trace.Recorder
+}
+
+func (o Options) log() *slog.Logger { return cmp.Or(o.Log, slog.Default()) }
+
+// Draft is models that are measured and planned, but not loaded. Their files stay open until Start or Close.
+type Draft struct {
+	Plan    *plan.Plan
+	Devices []hardware.Device
+	Sources []*Source // in the order of Plan.Models
+
+	options Options
+}
+
+// Prepare finds the devices, then opens, profiles and plans every model.
+func Prepare(ctx context.Context, cfg *config.Config, opts Options) (*Draft, error) {
+	devices, err := FindDevices(cfg.Devices, opts)
+	if err != nil {
+		return nil, err
+	}
+	d := &Draft{Devices: devices, options: opts}
+	for _, model := range cfg.Models {
+		source, err := OpenSource(ctx, model, devices, opts)
+		if err != nil {
+			return nil, errors.Join(err, d.Close())
+		}
+		d.Sources = append(d.Sources, source)
+	}
+	if d.Plan, err = planSources(devices, d.Sources, opts); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return d, nil
+}
+
+// FindDevices resolves the listed devices. With Options.GPUs, those take the place of the listed GPUs;
+// a CPU that was listed beside GPUs stays, to take what they cannot.
+func FindDevices(specs []hardware.Spec, opts Options) ([]hardware.Device, error) {
+	if len(opts.GPUs) == 0 {
+		return device.Discover(specs)
+	}
+	devices, err := hardware.ParseGPUs(opts.GPUs...)
+	if err != nil {
+		return nil, err
+	}
+	var cpus []hardware.Spec
+	next := 0
+	for _, spec := range specs {
+		if spec.Kind == hardware.CPU {
+			cpus = append(cpus, spec)
+		} else if next < len(devices) { // the stand-in takes its name, so that pins still hold
+			devices[next].Name = cmp.Or(spec.Name, devices[next].Name)
+			next++
+		}
+	}
+	if len(cpus) == 0 || next == 0 {
+		return devices, nil
+	}
+	here, err := device.Discover(cpus)
+	return append(devices, here...), err
+}
+
+func planSources(devices []hardware.Device, sources []*Source, opts Options) (*plan.Plan, error) {
+	requests := make([]plan.Request, len(sources))
+	for i, s := range sources {
+		requests[i] = s.Request()
+	}
+	return plan.Make(devices, requests, plan.Options{NoCopies: opts.NoCopies})
+}
+
+// Close closes the models' files. It may be called again, and after Start.
+func (d *Draft) Close() (err error) {
+	for _, s := range d.Sources {
+		err = errors.Join(err, s.Close())
+	}
+	return err
+}

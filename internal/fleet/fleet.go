@@ -1,0 +1,113 @@
+package fleet
+
+import (
+	"context"
+	"runtime/debug"
+	"slices"
+	"sync/atomic"
+
+	"github.com/tenon/tenon/internal/config"
+	"github.com/tenon/tenon/internal/device"
+	"github.com/tenon/tenon/internal/engine"
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/hardware"
+	"github.com/tenon/tenon/internal/plan"
+	"github.com/tenon/tenon/internal/tensor"
+)
+
+// Fleet is models that are loaded on their devices. It is safe for concurrent use.
+type Fleet struct {
+	options Options
+	devices []*device.Device
+	engine  *engine.Engine
+	models  atomic.Pointer[[]*Model] // replaced whole, never changed
+}
+
+// Model is a loaded model.
+type Model struct {
+	*engine.Model
+	Config          config.Model
+	Inputs, Outputs []tensor.Spec
+	Plan            *plan.Model // without its programs
+}
+
+// Start opens the devices, loads and warms every model, and closes the draft.
+func (d *Draft) Start(ctx context.Context) (*Fleet, error) {
+	defer func() { _ = d.Close() }() // the files were only read
+	f := &Fleet{options: d.options}
+	for _, info := range d.Devices {
+		opened, err := openDevice(info, d.options)
+		if err != nil {
+			f.Close()
+			return nil, err
+		}
+		f.devices = append(f.devices, opened)
+	}
+	f.engine = engine.New(f.devices, engine.Options{Trace: d.options.Trace})
+	var models []*Model
+	for i, placed := range d.Plan.Models {
+		m, err := f.load(ctx, d.Sources[i], placed)
+		if err != nil {
+			f.Close()
+			return nil, err
+		}
+		models = append(models, m)
+	}
+	f.models.Store(&models)
+	debug.FreeOSMemory() // graphs and probes are garbage now, and the plan did not count them
+	return f, nil
+}
+
+func openDevice(info hardware.Device, opts Options) (*device.Device, error) {
+	if info.Absent {
+		return nil, fault.Input("%s (%s) is not on this machine: --gpu is for planning only", info.Name, info.Product)
+	}
+	return device.Open(info, device.Options{TF32: opts.TF32})
+}
+
+// load puts a planned model on its devices, and warms it.
+func (f *Fleet) load(ctx context.Context, s *Source, placed *plan.Model) (*Model, error) {
+	loaded, err := f.engine.Load(ctx, engine.Spec{
+		Name: placed.Name, Copies: placed.Programs, Inputs: placed.Inputs, Outputs: placed.Outputs,
+		MaxBatch: placed.MaxBatch, Mergeable: placed.Merged, InFlight: placed.InFlight,
+		SLO: s.Config.SLO, Deadline: s.Config.Deadline, Rate: s.Config.Rate,
+		Warm: s.warmups(placed.MaxBatch),
+	})
+	if err != nil {
+		return nil, err
+	}
+	if nodes := loaded.Fallbacks(); len(nodes) > 0 {
+		const shown = 8
+		f.options.log().Warn("some nodes run on the CPU, as the GPU has no kernel for them or they only compute shapes",
+			"model", placed.Name, "count", len(nodes), "first", nodes[:min(len(nodes), shown)])
+	}
+	kept := *placed
+	kept.Programs = nil
+	return &Model{Model: loaded, Config: s.Config, Inputs: placed.Inputs, Outputs: placed.Outputs, Plan: &kept}, nil
+}
+
+// Models lists the live models. The list must not be changed.
+func (f *Fleet) Models() []*Model { return *f.models.Load() }
+
+// Model finds a live model. Version 0 is its latest.
+func (f *Fleet) Model(name string, version int64) (found *Model, ok bool) {
+	for _, m := range f.Models() {
+		if m.Config.Name == name && (m.Config.Version == version || version == 0 && (found == nil || m.Config.Version > found.Config.Version)) {
+			found = m
+		}
+	}
+	return found, found != nil
+}
+
+// Engine is what runs the models.
+func (f *Fleet) Engine() *engine.Engine { return f.engine }
+
+// Close finishes the requests that were admitted, then frees the models and the devices.
+func (f *Fleet) Close() {
+	if f.engine != nil {
+		f.engine.Close()
+	}
+	for _, d := range slices.Backward(f.devices) {
+		d.Close()
+	}
+}

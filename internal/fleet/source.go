@@ -1,0 +1,92 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/tenon/tenon/internal/config"
+	"github.com/tenon/tenon/internal/cost"
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/hardware"
+	"github.com/tenon/tenon/internal/onnx"
+	"github.com/tenon/tenon/internal/plan"
+	"github.com/tenon/tenon/internal/profile"
+	"github.com/tenon/tenon/internal/split"
+	"github.com/tenon/tenon/internal/tensor"
+)
+
+// Source is a model that is open and measured.
+type Source struct {
+	Config  config.Model
+	File    *onnx.Model // as it was exported
+	Graph   *onnx.Model // as it runs: see split.Plain
+	Profile *cost.Profile
+
+	inputs *profile.Source
+}
+
+// OpenSource opens a model and profiles it, in no more memory than the largest of the devices has.
+func OpenSource(ctx context.Context, model config.Model, devices []hardware.Device, opts Options) (*Source, error) {
+	file, err := onnx.Open(model.Path)
+	if err != nil {
+		return nil, err
+	}
+	s := &Source{Config: model, File: file}
+	if err := s.measure(ctx, devices, opts); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", model.Path, err), file.Close())
+	}
+	return s, nil
+}
+
+func (s *Source) measure(ctx context.Context, devices []hardware.Device, opts Options) (err error) {
+	settings := profile.Options{MaxDims: s.Config.MaxDims, DefaultDims: s.Config.Triton.Sizes(), Log: opts.log()}
+	if cache, err := os.UserCacheDir(); err == nil {
+		settings.CacheDir = filepath.Join(cache, "tenon", "profiles")
+	}
+	for _, d := range devices {
+		if settings.Budget = max(settings.Budget, d.Budget); d.Kind == hardware.CUDA && !d.Absent && settings.GPU == nil {
+			settings.GPU = &d
+		}
+	}
+	if s.Config.Sample != "" {
+		if opts.Sample == nil {
+			return fault.Input("the sample %s cannot be read here", s.Config.Sample)
+		}
+		if settings.Sample, err = opts.Sample(s.Config.Sample); err != nil {
+			return fault.Input("its sample: %w", err)
+		}
+	}
+	if s.Graph, err = split.Plain(s.File); err != nil {
+		return err
+	}
+	if s.inputs, err = profile.NewSource(s.Graph, settings.Sample); err != nil {
+		return err
+	}
+	s.Profile, err = profile.Measure(ctx, s.Graph, settings)
+	return err
+}
+
+// Request asks the planner to place the model.
+func (s *Source) Request() plan.Request {
+	return plan.Request{Config: s.Config, Graph: s.Graph, Profile: s.Profile}
+}
+
+// Inputs is a request of this many rows at the largest allowed shape, from the sample or made up.
+func (s *Source) Inputs(rows int) []tensor.Tensor {
+	return s.inputs.Inputs(s.Profile.Inputs, s.Profile.Sizes(rows))
+}
+
+// warmups is the requests to run before the model is ready. The last has the largest allowed shape,
+// which confirms the plan's memory on the real device.
+func (s *Source) warmups(maxBatch int) (sets [][]tensor.Tensor) {
+	for rows := 1; rows < maxBatch; rows *= 2 {
+		sets = append(sets, s.Inputs(rows))
+	}
+	return append(sets, s.Inputs(maxBatch))
+}
+
+// Close closes the model's files. Its profile stays valid, and so does whatever was loaded from it.
+func (s *Source) Close() error { return s.File.Close() }
