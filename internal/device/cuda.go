@@ -14,45 +14,44 @@ import (
 // cuda is an NVIDIA GPU or a MIG instance. All its sessions share one compute stream and one pool.
 type cuda struct {
 	context *nvidia.Context
-	pool    *ort.Pool
 	options Options
 }
 
-func openCUDA(info hardware.Device, options Options, library Library) (gpu, *ort.Pool, error) {
+func openCUDA(info hardware.Device, options Options, library Library) (gpu, error) {
 	if !library.CUDA {
-		return nil, nil, fmt.Errorf("the ONNX Runtime at %s is built for the CPU only. %s", library.Path, install.CUDAHint)
+		return nil, fmt.Errorf("the ONNX Runtime at %s is built for the CPU only. %s", library.Path, install.CUDAHint)
 	}
-	driver, err := nvidia.LoadCUDA(nvidia.CUDALibrary)
+	c, err := newCUDA(nvidia.CUDALibrary, info, options)
 	if err != nil {
-		return nil, nil, err
-	}
-	c, err := newCUDA(driver, info, options)
-	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if err := c.do(c.provider().Check); err != nil {
 		c.close()
-		return nil, nil, fmt.Errorf("ONNX Runtime's CUDA provider cannot start: %w. CUDA's libraries and cuDNN must be where the loader finds them (LD_LIBRARY_PATH)", err)
+		return nil, fmt.Errorf("ONNX Runtime's CUDA provider cannot start: %w. CUDA's libraries and cuDNN must be where the loader finds them (LD_LIBRARY_PATH)", err)
 	}
-	return c, c.pool, nil
+	return c, nil
 }
 
-func newCUDA(driver *nvidia.CUDA, info hardware.Device, options Options) (*cuda, error) {
+func newCUDA(library string, info hardware.Device, options Options) (*cuda, error) {
+	driver, err := nvidia.LoadCUDA(library)
+	if err != nil {
+		return nil, err
+	}
 	context, err := driver.Open(info.UUID)
 	if errors.Is(err, nvidia.ErrHidden) && info.IsMIG() {
 		err = fmt.Errorf("%w. Set CUDA_VISIBLE_DEVICES=%s; drivers before R570 show a process only one MIG instance", err, info.UUID)
 	}
-	if err != nil {
-		return nil, err
-	}
+	return &cuda{context: context, options: options}, err
+}
+
+func (c *cuda) newPool(budget int64) (*ort.Pool, ort.Allocator, error) {
 	var source ort.Source
-	source.Context, source.SetContext, source.Alloc, source.Free = context.Allocator()
-	pool, err := ort.NewPool(ort.Place{Name: "Cuda", ID: context.Ordinal}, info.Budget, source)
+	source.Context, source.SetContext, source.Alloc, source.Free = c.context.Allocator()
+	pool, err := ort.NewPool(ort.Place{Name: "Cuda", ID: c.context.Ordinal}, budget, source)
 	if err != nil {
-		context.Close()
-		return nil, err
+		return nil, ort.Allocator{}, err
 	}
-	return &cuda{context: context, pool: pool, options: options}, nil
+	return pool, pool.Allocator, nil
 }
 
 func (c *cuda) provider() *ort.Provider {
@@ -66,9 +65,10 @@ func cudaProvider(ordinal int, stream uintptr, options Options) *ort.Provider {
 		tf32 = "1"
 	}
 	return &ort.Provider{Name: "CUDA", Options: map[string]string{
-		"device_id":           strconv.Itoa(ordinal),
-		"user_compute_stream": strconv.FormatUint(uint64(stream), 10),
-		"use_tf32":            tf32,
+		"device_id":               strconv.Itoa(ordinal),
+		"user_compute_stream":     strconv.FormatUint(uint64(stream), 10),
+		"has_user_compute_stream": "1",
+		"use_tf32":                tf32,
 		// The default tries every convolution algorithm at each new shape, which can take seconds.
 		"cudnn_conv_algo_search": "HEURISTIC",
 		// The default lets a convolution's scratch take whatever memory is free.
@@ -78,10 +78,9 @@ func cudaProvider(ordinal int, stream uintptr, options Options) *ort.Provider {
 	}}
 }
 
-func (c *cuda) allocator() (ort.Allocator, bool) { return c.pool.Allocator, true }
-func (c *cuda) do(work func() error) error       { return c.context.Do(work) }
-func (c *cuda) finish() error                    { return c.context.Finish() }
-func (c *cuda) close()                           { c.context.Close() }
+func (c *cuda) do(work func() error) error { return c.context.Do(work) }
+func (c *cuda) finish() error              { return c.context.Finish() }
+func (c *cuda) close()                     { c.context.Close() }
 
 func (c *cuda) copy(to, from *Value) error {
 	switch {

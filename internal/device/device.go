@@ -29,6 +29,9 @@ type Device struct {
 
 	pool *ort.Pool // holds the budget
 	host *ort.Pool // for what a GPU leaves on the host; on a CPU, the same pool
+	// memory is where a GPU's tensors come from. If it is unpooled, they are counted in the pool by hand.
+	memory   ort.Allocator
+	unpooled bool
 	// heap is what a CPU's sessions hold outside the pool. It is measured, and so not held to the budget.
 	heap atomic.Int64
 	// users counts the opener, the sessions and the values on a GPU. The last to go closes the GPU.
@@ -39,8 +42,8 @@ type Device struct {
 // gpu is what differs between kinds of GPU.
 type gpu interface {
 	provider() *ort.Provider
-	// allocator is where tensors on the GPU come from. Unless pooled, the pool does not see them and has to be told.
-	allocator() (from ort.Allocator, pooled bool)
+	// newPool also gives the allocator for tensors on the GPU, which may not be the pool's.
+	newPool(budget int64) (*ort.Pool, ort.Allocator, error)
 	// do runs work, which calls the provider. It is not re-entrant.
 	do(work func() error) error
 	// finish waits, inside do, for the runs so far.
@@ -61,26 +64,36 @@ func Open(info hardware.Device, options Options) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Device{info: info}
-	d.users.Store(1)
+	var g gpu
 	switch info.Kind {
 	case hardware.CUDA:
-		d.gpu, d.pool, err = openCUDA(info, options, library)
+		g, err = openCUDA(info, options, library)
 	case hardware.WebGPU:
-		d.gpu, d.pool, err = openWebGPU(info)
-	default:
-		d.cpus, err = systemCores(info.Spec, allowedCores)
-		if err == nil {
-			d.pool, err = ort.NewPool(ort.Host, info.Budget, ort.Source{})
-		}
-	}
-	if d.host = d.pool; err == nil && d.gpu != nil {
-		d.host, err = ort.NewPool(ort.Host, unlimited, ort.Source{})
+		g, err = openWebGPU()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("device %s: %w", info.Name, err)
 	}
-	return d, nil
+	return newDevice(info, g)
+}
+
+func newDevice(info hardware.Device, g gpu) (_ *Device, err error) {
+	d := &Device{info: info, gpu: g}
+	d.users.Store(1)
+	if g == nil {
+		if d.cpus, err = systemCores(info.Spec, allowedCores); err != nil {
+			return nil, err
+		}
+		d.pool, err = ort.NewPool(ort.Host, info.Budget, ort.Source{})
+		d.host = d.pool
+		return d, err
+	}
+	if d.host, err = ort.NewPool(ort.Host, unlimited, ort.Source{}); err != nil {
+		return nil, err
+	}
+	d.pool, d.memory, err = g.newPool(info.Budget)
+	d.unpooled = err == nil && d.memory != d.pool.Allocator
+	return d, err
 }
 
 // Info describes the device.
@@ -155,13 +168,4 @@ func (d *Device) free(work func()) {
 	if d.do(func() error { work(); return nil }) != nil {
 		work()
 	}
-}
-
-// unpooled reports whether the device's memory has to be counted by hand.
-func (d *Device) unpooled() bool {
-	if d.gpu == nil {
-		return false
-	}
-	_, pooled := d.gpu.allocator()
-	return !pooled
 }

@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -22,7 +23,7 @@ func Discover(specs []hardware.Spec) ([]hardware.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := machine{host: h, cores: allowedCores, cards: nvidiaCards(), manyInstances: true, log: slog.Default()}
+	m := machine{host: h, cores: allowedCores, cards: nvidiaCards(), adapter: vulkanAdapter, manyInstances: true, log: slog.Default()}
 	if driver, err := nvidia.System(); err == nil {
 		m.driver, m.manyInstances = driver.Version, driver.SeesManyInstances()
 	}
@@ -60,6 +61,7 @@ type machine struct {
 	host          host
 	cores         []int
 	cards         []nvidia.GPU
+	adapter       func() adapter
 	driver        string // the NVIDIA driver's version, if there is one
 	manyInstances bool   // whether it lets a process use several MIG instances
 	log           *slog.Logger
@@ -147,9 +149,12 @@ func (m machine) resolve(spec hardware.Spec) (hardware.Device, store, error) {
 		if spec.Index != 0 {
 			return d, ram, fault.Input("device %s: ONNX Runtime drives one WebGPU adapter, webgpu:0. Carve it with names, as in --device a=webgpu:0@4GiB", spec.Use())
 		}
-		d.Product = "WebGPU adapter"
-		d.Speed = hardware.SpeedOf(d.Product, 0, 0)
-		return d, ram, nil
+		a := m.adapter()
+		d.Product = cmp.Or(a.product, "WebGPU adapter")
+		if d.Speed = hardware.SpeedOf(d.Product, 0, a.total); !a.discrete {
+			return d, ram, nil
+		}
+		return d, store{key: "webgpu", total: a.total, free: a.free, reserve: hardware.Reserve(a.total), fixed: true}, nil
 	}
 	cores, err := systemCores(spec, m.cores)
 	if d.Product = m.host.product; spec.Cores == nil {

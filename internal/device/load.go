@@ -90,7 +90,7 @@ func (d *Device) sessionConfig(m *onnx.Model, options LoadOptions, weights int64
 	switch {
 	case d.gpu != nil:
 		config.Provider = d.gpu.provider()
-		if !d.unpooled() {
+		if !d.unpooled {
 			config.Pools = append(config.Pools, d.pool)
 		}
 	case options.Threads == 0 && !isSmall(m.Graph, weights):
@@ -155,7 +155,7 @@ func (s *Session) account(weights int64) error {
 	case d.gpu == nil:
 		s.heap = max(s.ort.HeapBytes, weights-s.pooled) // small constants are in the heap too
 		d.heap.Add(s.heap)
-	case d.unpooled():
+	case d.unpooled:
 		if !d.pool.Charge(weights) {
 			return d.noRoom(weights, d.pool.Usage().Live)
 		}

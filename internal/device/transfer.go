@@ -137,8 +137,7 @@ func (d *Device) allocateOnGPU(t tensor.Type, shape []int64) (*Value, error) {
 		return nil, err
 	}
 	v := &Value{home: d}
-	from, _ := d.gpu.allocator()
-	if err := d.gpu.do(func() error { return v.ort.Allocate(from, t, shape) }); err != nil {
+	if err := d.gpu.do(func() error { return v.ort.Allocate(d.memory, t, shape) }); err != nil {
 		return v.orRelease(d.explain(fmt.Errorf("allocating on %s: %w", d.info.Name, err)))
 	}
 	return v.orRelease(v.charge())
@@ -146,7 +145,7 @@ func (d *Device) allocateOnGPU(t tensor.Type, shape []int64) (*Value, error) {
 
 // charge counts a new value on a GPU against the budget, where the pool did not see it made.
 func (v *Value) charge() error {
-	if !v.home.unpooled() {
+	if !v.home.unpooled {
 		return nil
 	}
 	if !v.home.pool.Charge(v.Bytes()) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/tenon/tenon/internal/hardware"
 	"github.com/tenon/tenon/internal/onnx"
 	"github.com/tenon/tenon/internal/ort"
 	"github.com/tenon/tenon/internal/tensor"
@@ -20,13 +19,12 @@ type webGPU struct {
 	mark, marked ort.Value
 }
 
-func openWebGPU(info hardware.Device) (gpu, *ort.Pool, error) {
-	adapter, err := startWebGPU()
+func openWebGPU() (gpu, error) {
+	w, err := startWebGPU()
 	if err != nil {
-		return nil, nil, fmt.Errorf("WebGPU cannot start: %w. It needs a Vulkan or Metal driver, and an ONNX Runtime built with it, as the one that tenon installs with npm is", err)
+		return nil, fmt.Errorf("WebGPU cannot start: %w. It needs a Vulkan or Metal driver, and an ONNX Runtime built with it, as the one that tenon installs with npm is", err)
 	}
-	ledger, err := ort.NewPool(ort.Host, info.Budget, ort.Source{})
-	return adapter, ledger, err
+	return w, nil
 }
 
 // startWebGPU keeps one trivial session open, because only a session can allocate and copy.
@@ -53,12 +51,17 @@ var startWebGPU = sync.OnceValues(func() (*webGPU, error) {
 })
 
 func (w *webGPU) provider() *ort.Provider {
-	return &ort.Provider{Name: "WebGPU", Options: map[string]string{"enableInt64": "1"}}
+	return &ort.Provider{Name: "WebGPU", Options: map[string]string{"enableInt64": "1", "powerPreference": "high-performance"}}
 }
 
-func (w *webGPU) allocator() (ort.Allocator, bool) { return w.memory, false }
-func (w *webGPU) finish() error                    { return ort.Copy(&w.marked, &w.mark) }
-func (w *webGPU) close()                           {}
+// newPool gives a pool that only counts: the provider keeps its own buffers.
+func (w *webGPU) newPool(budget int64) (*ort.Pool, ort.Allocator, error) {
+	pool, err := ort.NewPool(ort.Host, budget, ort.Source{})
+	return pool, w.memory, err
+}
+
+func (w *webGPU) finish() error { return ort.Copy(&w.marked, &w.mark) }
+func (w *webGPU) close()        {}
 
 func (w *webGPU) do(work func() error) error {
 	w.mu.Lock()

@@ -39,6 +39,13 @@ var pins = map[string]pin{
 
 func (p pin) file() string { return path.Base(p.member) }
 
+func (f Finder) fetch(ctx context.Context, client, home string) error {
+	if client == "npm" {
+		return f.fromNPM(ctx, home)
+	}
+	return fromConda(ctx, client, home)
+}
+
 // fromNPM fetches the package with `npm pack`, which runs none of its scripts.
 func (f Finder) fromNPM(ctx context.Context, home string) error {
 	scratch := filepath.Join(home, "download")

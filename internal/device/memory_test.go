@@ -1,0 +1,105 @@
+package device_test
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/tenon/tenon/internal/device"
+	"github.com/tenon/tenon/internal/device/devicetest"
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/onnx"
+	"github.com/tenon/tenon/internal/onnx/onnxtest"
+	"github.com/tenon/tenon/internal/tensor"
+	"github.com/tenon/tenon/internal/unit"
+)
+
+func TestLoadingPeaksAtTheWeightsPlusOneTensor(t *testing.T) {
+	const weights, largest = 8 * unit.MiB, unit.MiB
+	d := devicetest.Open(t, "cpu:0@8.2MiB")[0] // the peak may pass the budget, as long as what stays fits
+	session := devicetest.Load(t, d, onnxtest.MLP(4, 256))
+	inUse, peak := d.Memory()
+	if inUse != session.Bytes() || inUse < weights || inUse > weights*102/100 || peak > inUse+largest*102/100 {
+		t.Errorf("the session has %d bytes; %d are in use, and %d at the peak", session.Bytes(), inUse, peak)
+	}
+}
+
+func TestWeightsPastTheBudgetDoNotFit(t *testing.T) {
+	onEachKind(t, func(t *testing.T, d, _ *device.Device) {
+		_, err := d.Load(onnxtest.MLP(3, 1024), device.LoadOptions{})
+		if !errors.Is(err, device.ErrOutOfMemory) || !errors.Is(err, fault.ErrFit) || !strings.Contains(err.Error(), "64.0 MiB") {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestWeightsThatGrowAsTheyLoadCountAsLoaded(t *testing.T) {
+	b := onnx.NewBuilder("half")
+	weight := b.Constant(tensor.New(tensor.Float16, 1024, 1024))
+	b.Output(b.Op("MatMul", b.Input("x", tensor.Float16, anySize, onnx.Fixed(1024)), weight), "y", tensor.Float16, anySize, onnx.Fixed(1024))
+	devices := devicetest.Open(t, "roomy=cpu:0", "tight=cpu:0@3MiB")
+	if got := devicetest.Load(t, devices[0], b.Model()).Bytes(); got < 4*unit.MiB {
+		t.Skipf("this CPU computes in float16: the weight takes %d bytes", got)
+	}
+	if _, err := devices[1].Load(b.Model(), device.LoadOptions{}); !errors.Is(err, device.ErrOutOfMemory) {
+		t.Errorf("got %v", err)
+	}
+	if inUse, _ := devices[1].Memory(); inUse != 0 {
+		t.Errorf("the failed load left %d bytes", inUse)
+	}
+}
+
+func TestRunningOutOfMemoryCostsOneRun(t *testing.T) {
+	onEachKind(t, func(t *testing.T, d, _ *device.Device) {
+		must := keep(t)
+		square := graph(func(b *onnx.Builder, x string) string { return b.Op("Mul", x, b.Op("Unsqueeze", x, b.Ints(1))) })
+		session := devicetest.Load(t, d, square)
+		_, err := runOne(session, must(d.Put(onnxtest.Rows(1, 4200))))
+		if !errors.Is(err, device.ErrOutOfMemory) || !strings.Contains(err.Error(), "67.3 MiB") {
+			t.Errorf("got %v", err)
+		}
+		expect(t, must(runOne(session, must(d.Put(tensor.Vector[float32](1, 2))))), tensor.Of([]float32{1, 2, 2, 4}, 2, 2))
+	})
+}
+
+// The reference is a list of what is live.
+func TestMemoryIsCountedExactlyAndNeverShared(t *testing.T) {
+	const budget = 8 * unit.MiB
+	d := devicetest.Open(t, "cpu@8MiB")[0]
+	rapid.Check(t, func(t *rapid.T) {
+		var live []*device.Value
+		var total int64
+		drop := func(i int) {
+			view, _ := live[i].View()
+			if len(view.Data) > 0 && bytes.Count(view.Data, view.Data[:1]) != len(view.Data) {
+				t.Error("two values shared memory")
+			}
+			total -= live[i].Bytes()
+			live[i].Release()
+			live = slices.Delete(live, i, i+1)
+		}
+		for step := range 30 {
+			if i := rapid.IntRange(-20, len(live)-1).Draw(t, "drop"); i >= 0 {
+				drop(i)
+			}
+			size := rapid.Int64Range(0, 1<<rapid.IntRange(0, 22).Draw(t, "bits")).Draw(t, "size")
+			v, err := d.Copy(tensor.Vector(bytes.Repeat([]byte{byte(step)}, int(size))...))
+			if errors.Is(err, device.ErrOutOfMemory) != (total+size > budget) {
+				t.Errorf("%d bytes beside %d: %v", size, total, err)
+			}
+			if err == nil {
+				live, total = append(live, v), total+size
+			}
+			if inUse, _ := d.Memory(); inUse != total {
+				t.Errorf("%d bytes are in use, want %d", inUse, total)
+			}
+		}
+		for len(live) > 0 {
+			drop(0)
+		}
+	})
+}
