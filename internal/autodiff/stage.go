@@ -1,0 +1,196 @@
+package autodiff
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/tenon/tenon/internal/onnx"
+	"github.com/tenon/tenon/internal/split"
+	"github.com/tenon/tenon/internal/tensor"
+)
+
+// piece is a graph, and the program's names for its inputs and outputs.
+type piece struct {
+	model           *onnx.Model
+	inputs, outputs []string
+}
+
+// stage is a run of the model's order, differentiated.
+type stage struct {
+	split.Run
+	d        *Derivative
+	part     *onnx.Model            // the run as in inference
+	training *onnx.Graph            // the run with dropout on, and with what the walk added
+	added    map[string]*onnx.Value // the declarations of those additions
+	kept     []string               // what the backward pass reads beyond the part's inputs and outputs
+	backward *piece                 // nil where nothing in or before the stage trains
+}
+
+// flow lists, for each value, the program's tensors whose sum is its gradient.
+type flow map[string][]string
+
+const lossGradient = "gradient of the loss"
+
+func (d *Derivative) seeds() flow { return flow{d.net.logits(): {lossGradient}} }
+
+// resident reports whether a stored tensor stays on its device as state. Large frozen ones do too,
+// or each session that reads one would hold a copy.
+func (d *Derivative) resident(t *onnx.Tensor) bool { return d.trains[t.Name] || t.Large() }
+
+func stateName(kind, weight, device string) string { return kind + "/" + weight + "@" + device }
+
+func declareStored(name string, t *onnx.Tensor) *onnx.Value {
+	v := onnx.Declare(name, t.Type)
+	for _, size := range t.Shape {
+		v.Dims = append(v.Dims, onnx.Fixed(size))
+	}
+	return v
+}
+
+// stage differentiates a run, given the gradients that later stages send, and adds its own to them.
+func (d *Derivative) stage(run split.Run, gradients flow) (*stage, []unsupported) {
+	s := &stage{Run: run, d: d, part: d.Order.Part(run.Lo, run.Hi, d.declare), added: map[string]*onnx.Value{}}
+	part := s.part.Graph
+	t := &tape{writer: newWriter("backward"), d: d, forward: newWriter(fmt.Sprint("forward.", run.Lo)), added: s.added, sums: map[string]string{}}
+	back, names := &piece{}, map[string]string{} // names has the program's name for each input of the backward graph
+
+	nodes := make([]*onnx.Node, len(part.Nodes))
+	for i, n := range part.Nodes {
+		nodes[i] = n.Clone()
+	}
+	for _, v := range part.Outputs {
+		for _, name := range gradients[v.Name] {
+			declared := *v
+			declared.Name, names[name] = name, name
+			t.Graph.Inputs = append(t.Graph.Inputs, &declared)
+			t.accumulate(v.Name, name)
+		}
+	}
+	for _, w := range part.Initializers {
+		if sum := stateName("gradient", w.Name, run.Device); d.trains[w.Name] {
+			t.sums[w.Name], names[sum] = sum, sum
+			t.Graph.Inputs = append(t.Graph.Inputs, declareStored(sum, w))
+		}
+	}
+	stuck := t.walk(nodes)
+
+	for _, v := range part.Inputs {
+		if t.sums[v.Name] != "" {
+			name := fmt.Sprintf("gradient of %s from %d", v.Name, run.Lo)
+			gradients[v.Name], back.outputs = append(gradients[v.Name], name), append(back.outputs, name)
+			t.give(t.sums[v.Name])
+		}
+	}
+	// Each accumulator is read by the first node of the chain that ends in writing it, and by no
+	// other, which is what makes writing it in place safe.
+	for _, w := range part.Initializers {
+		if sum := stateName("gradient", w.Name, run.Device); d.trains[w.Name] && t.sums[w.Name] != sum {
+			back.outputs = append(back.outputs, sum)
+			t.give(t.sums[w.Name])
+		}
+	}
+	s.training = s.trainingGraph(nodes, t.forward)
+	if len(back.outputs) > 0 && len(stuck) == 0 {
+		t.Graph.Prune()
+		s.supply(t.Graph, names)
+		back.model, s.backward = t.Model(), back
+		back.inputs = dropUnread(t.Graph, names)
+	}
+	return s, stuck
+}
+
+// trainingGraph is the part's nodes with dropout switched on, followed by what the walk wrote.
+func (s *stage) trainingGraph(nodes []*onnx.Node, w *writer) *onnx.Graph {
+	g, shapes := *s.part.Graph, w.Graph.Nodes
+	w.Graph.Nodes, w.written = nil, map[string][]string{}
+	for _, n := range nodes {
+		if ratio := s.d.net.dropouts[n.Outputs[0]]; ratio > 0 && n.Is("Dropout") {
+			s.d.drop(w, n, ratio)
+		} else {
+			w.Graph.Nodes = append(w.Graph.Nodes, n)
+		}
+	}
+	g.Nodes, g.Initializers = slices.Concat(w.Graph.Nodes, shapes), slices.Concat(g.Initializers, w.Graph.Initializers)
+	g.Inputs = append(slices.Clone(g.Inputs), onnx.Declare(keysName, tensor.Int64, onnx.Dynamic(""), onnx.Fixed(2)))
+	return &g
+}
+
+// supply gives the backward graph each value of the forward pass that it reads.
+func (s *stage) supply(g *onnx.Graph, names map[string]string) {
+	have, edge := g.Writers(), slices.Concat(onnx.Names(s.part.Graph.Inputs), onnx.Names(s.part.Graph.Outputs))
+	for _, t := range g.Initializers {
+		have[t.Name] = 0
+	}
+	var wanted []string
+	for _, n := range g.Nodes {
+		wanted = append(wanted, n.Inputs...)
+	}
+	for ; len(wanted) > 0; wanted = wanted[1:] {
+		name := wanted[0]
+		if _, ok := have[name]; ok || name == "" || names[name] != "" {
+			continue
+		}
+		have[name] = 0
+		switch stored, writer := s.d.Order.Stored(name), s.d.usage.writers[name]; {
+		case stored != nil && s.d.resident(stored):
+			g.Inputs, names[name] = append(g.Inputs, declareStored(name, stored)), stateName("weight", name, s.Device)
+		case stored != nil:
+			g.Initializers = append(g.Initializers, stored)
+		case s.d.Order.IsConstant(name) && writer.Is("Transpose", "Identity"):
+			// A tied head reads its table transposed. Keeping that would copy the table for each micro-batch.
+			g.Nodes, wanted = slices.Insert(g.Nodes, 0, writer), append(wanted, writer.Inputs...)
+		default:
+			g.Inputs, names[name] = append(g.Inputs, s.declare(name)), name
+			if !slices.Contains(edge, name) {
+				s.kept = append(s.kept, name)
+			}
+		}
+	}
+}
+
+func (s *stage) declare(name string) *onnx.Value {
+	if v := s.added[name]; v != nil {
+		return v
+	}
+	return s.d.declare(name)
+}
+
+// forward is a piece that computes these values of a graph of the stage. It is nil if there are none.
+func (s *stage) forward(source *onnx.Graph, outputs []string) *piece {
+	if len(outputs) == 0 {
+		return nil
+	}
+	g, names := *source, map[string]string{}
+	g.Inputs, g.Outputs = slices.Clone(g.Inputs), nil
+	for _, name := range outputs {
+		g.Outputs = append(g.Outputs, s.declare(name))
+	}
+	g.Prune()
+	g.Values = slices.DeleteFunc(g.Values, func(v *onnx.Value) bool { return slices.Contains(outputs, v.Name) })
+	for _, v := range g.Inputs {
+		names[v.Name] = v.Name
+	}
+	g.Initializers = slices.DeleteFunc(g.Initializers, func(t *onnx.Tensor) bool {
+		if s.d.resident(t) {
+			g.Inputs, names[t.Name] = append(g.Inputs, declareStored(t.Name, t)), stateName("weight", t.Name, s.Device)
+		}
+		return s.d.resident(t)
+	})
+	inputs := dropUnread(&g, names)
+	return &piece{s.part.With(&g), inputs, outputs}
+}
+
+// dropUnread removes the inputs that no node reads, and lists the program's names for the rest.
+func dropUnread(g *onnx.Graph, names map[string]string) (inputs []string) {
+	read := map[string]bool{}
+	for _, n := range g.Nodes {
+		for _, name := range n.Reads() {
+			read[name] = true
+		}
+	}
+	g.Inputs = slices.DeleteFunc(g.Inputs, func(v *onnx.Value) bool { return !read[v.Name] })
+	for _, v := range g.Inputs {
+		inputs = append(inputs, names[v.Name])
+	}
+	return inputs
+}

@@ -1,0 +1,126 @@
+package autodiff
+
+import (
+	"math"
+	"regexp"
+	"slices"
+
+	"github.com/tenon/tenon/internal/onnx"
+	"github.com/tenon/tenon/internal/tensor"
+	"github.com/tenon/tenon/internal/unit"
+)
+
+// Role says whether a stored tensor trains, and if not, why.
+type Role string
+
+// The roles.
+const (
+	Trains    Role = "trains"
+	Frozen    Role = "frozen"    // by the user
+	Statistic Role = "statistic" // a mean or a variance of the data
+	Constant  Role = "constant"  // the exporter's, or something that the loss has no gradient for
+)
+
+// Weight is a floating-point tensor that the model stores.
+type Weight struct {
+	*onnx.Tensor
+	Layers []string // those that read it
+	Role   Role
+}
+
+var (
+	// Exporters number what they make; TensorFlow names a constant after the operator that reads it.
+	madeUpName    = regexp.MustCompile(`^[^./]*_\d+$|^onnx::|^const_|^/|/(x|y|Const(_\d+)?|mul|sub|truediv_recip|Cast(_\d+)?)(:\d+)?(__\d+)?$`)
+	parameterName = regexp.MustCompile(`(?i)weight|kernel|bias|scale|gamma|beta|alpha|gate|temperature|ReadVariableOp`)
+	statisticName = regexp.MustCompile(`(^|[./_])(mean|var|variance|std)(:\d+)?$|moving_(mean|variance)`)
+	tableName     = regexp.MustCompile(`inv_freq|(cos|sin)_cached|freqs_c`)
+)
+
+func madeUp(name string) bool { return madeUpName.MatchString(name) }
+
+// use is a node's reading of a value as its ith input.
+type use struct {
+	*onnx.Node
+	i     int
+	layer string
+}
+
+// usage is who reads and who writes each value of a graph.
+type usage struct {
+	uses    map[string][]use
+	writers map[string]*onnx.Node
+}
+
+func newUsage(g *onnx.Graph) usage {
+	u, layers := usage{map[string][]use{}, map[string]*onnx.Node{}}, g.Layers()
+	for at, n := range g.Nodes {
+		for _, name := range n.Reads() {
+			u.uses[name] = append(u.uses[name], use{n, slices.Index(n.Inputs, name), layers[at]})
+		}
+		for _, name := range n.Outputs {
+			u.writers[name] = n
+		}
+	}
+	return u
+}
+
+// role tells a parameter from the other floats that a file stores. ONNX does not mark them, so it
+// goes by what reads the tensor, by its name and by its values.
+func (u usage) role(t *onnx.Tensor) Role {
+	uses := u.uses[t.Name]
+	switch {
+	case slices.ContainsFunc(uses, isBatchStatistic), statisticName.MatchString(t.Name):
+		return Statistic
+	case tableName.MatchString(t.Name), isMask(t):
+		return Constant
+	case t.Len() == 1:
+		if len(uses) == 1 && u.isBias(uses[0]) && len(t.Shape) > 0 || !madeUp(t.Name) && parameterName.MatchString(t.Name) {
+			return Trains
+		}
+		return Constant
+	case madeUp(t.Name) && u.isFolded(t):
+		return Constant
+	}
+	return Trains
+}
+
+func isBatchStatistic(r use) bool { return r.Is("BatchNormalization") && r.i >= 3 }
+
+func (u usage) isBias(r use) bool {
+	if r.Is("Add") {
+		return slices.ContainsFunc(r.Inputs, func(name string) bool { return u.writers[name] != nil && u.writers[name].Is("MatMul", "Conv") })
+	}
+	return r.Is("Gemm", "Conv", "ConvTranspose", "PRelu") && r.i > 0
+}
+
+// isFolded reports whether a tensor that the exporter named is its own work, not a transposed or
+// reshaped parameter: a table that many layers apply, the scale of a norm that has none, or the
+// frequencies of a rotary embedding.
+func (u usage) isFolded(t *onnx.Tensor) bool {
+	uses := u.uses[t.Name]
+	all := func(ops ...string) bool { return !slices.ContainsFunc(uses, func(r use) bool { return !r.Is(ops...) }) }
+	return all("Where") ||
+		len(uses) > 1 && all("Add", "Sub", "Mul", "Div") && !isUniform(t) ||
+		all("InstanceNormalization", "LayerNormalization", "BatchNormalization") && isUniform(t) ||
+		u.makesAngles(t.Name, 6)
+}
+
+func (u usage) makesAngles(name string, depth int) bool {
+	return depth > 0 && slices.ContainsFunc(u.uses[name], func(r use) bool {
+		if r.Is("Cos") {
+			return true
+		}
+		return r.Is("MatMul", "Mul", "Einsum", "Transpose", "Concat", "Expand", "Cast", "Reshape", "Unsqueeze") && u.makesAngles(r.Outputs[0], depth-1)
+	})
+}
+
+// isMask reports whether a tensor holds only zeros and values meant as minus infinity.
+func isMask(t *onnx.Tensor) bool {
+	head := tensor.New(t.Type, min(t.Len(), 64*unit.KiB))
+	if _, err := t.ReadAt(head.Data, 0); err != nil {
+		return false
+	}
+	values := head.Floats()
+	hides := func(v float64) bool { return v <= -1e4 || math.IsNaN(v) }
+	return slices.ContainsFunc(values, hides) && !slices.ContainsFunc(values, func(v float64) bool { return v != 0 && !hides(v) })
+}
