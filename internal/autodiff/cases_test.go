@@ -64,7 +64,7 @@ func opCases() (cases []opCase) {
 		op("Conv", dims{-2, 2, -9}, dims{3, 2, 2}, ints("strides", 4)),
 		op("Conv", dims{-2, 1, 3, 4, 3}, dims{2, 1, 2, 2, 2}),
 		op("ConvTranspose", dims{-2, 4, -3, 3}, dims{4, 3, 3, 2}, dims{6}, ints("strides", 2, 2), ints("pads", 1, 0, 1, 0), ints("output_padding", 1, 0), num("group", 2)),
-		op("MaxPool", dims{-2, 2, 7, 6}, ints("kernel_shape", 3, 3), ints("strides", 2, 2), ints("pads", 1, 1, 1, 1)),
+		op("MaxPool", dims{-2, 2, 5, -4}, ints("kernel_shape", 3, 3), ints("strides", 2, 2), ints("pads", 1, 1, 1, 1)),
 		op("AveragePool", image, ints("kernel_shape", 3, 3), ints("strides", 2, 2), ints("pads", 1, 1, 1, 1)),
 		op("AveragePool", image, ints("kernel_shape", 2, 3), ints("strides", 2, 2), ints("pads", 0, 1, 0, 1), num("count_include_pad", 1), num("ceil_mode", 1)),
 		op("GlobalAveragePool", dims{-2, 3, -4, 2}),

@@ -31,12 +31,12 @@ func reduction(weight func(*call, reduced) string) rule {
 }
 
 func mean(c *call, r reduced) string {
-	share := c.num(1)
+	count := c.integer(1)
 	for _, axis := range r.axes {
 		at := front(axis, c.rank(c.x))
-		share = c.div(share, c.cast(c.sizes(c.x, at, at+1), c.kind()))
+		count = c.mul(count, c.reshape(c.sizes(c.x, at, at+1), c.ints()))
 	}
-	return share
+	return c.op("Reciprocal", c.cast(count, c.kind())) // ONNX Runtime 1.30 fails to load Div(1, count) here
 }
 
 // peak shares the gradient among the elements that tie for the result.

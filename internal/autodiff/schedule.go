@@ -6,14 +6,10 @@ type action struct {
 	backward     bool
 }
 
-// InFlight is the most micro-batches that a stage, counted from 0, has between their forward and
-// their backward pass.
-func InFlight(stage, stages, microBatches int) int { return min(stages-stage, microBatches) }
-
 // oneForwardOneBackward lists a stage's actions under 1F1B: it fills the pipeline, and from then
 // on finishes one micro-batch before it starts another.
 func oneForwardOneBackward(stage, stages, microBatches int) (list []action) {
-	ahead := InFlight(stage, stages, microBatches) - 1
+	ahead := min(stages-stage, microBatches) - 1
 	for i := range microBatches + ahead {
 		if i < microBatches {
 			list = append(list, action{stage, i, false})
