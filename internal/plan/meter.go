@@ -60,7 +60,7 @@ type span struct {
 	inputs  int64 // held from before it starts until it ends
 	outputs int64
 	peak    int64 // the most of its own values alive at once
-	written int64 // all of its own values
+	kept    kept  // for training
 	session int64
 }
 
@@ -117,7 +117,10 @@ func (m *meter) to(hi int) span {
 			}
 		}
 		for _, v := range l.writes {
-			m.outputs, m.written, m.alive = m.outputs+s.bytes[v], m.written+s.bytes[v], m.alive+m.held(v)
+			m.outputs, m.alive = m.outputs+s.bytes[v], m.alive+m.held(v)
+		}
+		if s.training != nil {
+			m.kept = s.training.extend(m.kept, m.lo, m.hi)
 		}
 		m.peak = max(m.peak, m.alive+s.scratch[m.hi])
 		for _, v := range l.frees {

@@ -74,6 +74,9 @@ func (q *search) options(r *room, inFlight int) [][]option {
 		for j := i + 1; j < len(q.cuts) && q.cuts[j] <= barred; j++ {
 			n := q.need(spans[j-i], inFlight)
 			if !r.fits(n) {
+				if q.training != nil {
+					continue // the last stage keeps the fewest micro-batches
+				}
 				break // a longer run needs no less
 			}
 			seconds := q.seconds(r, q.cuts[i], q.cuts[j], spans[j-i]) * (1 + insideCost*float64(q.depth[i]+q.depth[j]))

@@ -1,5 +1,7 @@
 package plan
 
+import "github.com/tenon/tenon/internal/autodiff"
+
 // Training says what training adds to a model's memory. The request's MaxBatch is a micro-batch's rows.
 type Training struct {
 	// Copies gives, for each weight that trains, how many arrays of its size are held: itself, its
@@ -7,22 +9,39 @@ type Training struct {
 	Copies map[string]int
 	// MicroBatches is the number in an optimizer step.
 	MicroBatches int
-	// Recompute keeps only a part's inputs for the backward pass, not its activations.
-	Recompute bool
+	autodiff.Memory
+}
+
+// kept is an autodiff.Memory over a run of places.
+type kept struct {
+	each          int64 // for each micro-batch under way
+	brief, update int64
+	first, last   bool // whether the run starts the order, and whether it ends it
+}
+
+// extend adds a place to a run that starts at lo.
+func (t *Training) extend(k kept, lo, place int) kept {
+	return kept{k.each + t.Kept[place], max(k.brief, t.Brief[place]), max(k.update, t.Update[place]), lo == 0, place == len(t.Kept)-1}
 }
 
 func (t *Training) weightBytes(name string, bytes int64) int64 {
 	return bytes * int64(max(t.Copies[name], 1))
 }
 
-// need adds what is kept for the backward pass. Under 1F1B no more micro-batches are under way than
-// there are parts, which is one fewer than inFlight.
+// need is a stage's memory, where inFlight is one more than the stages. Under 1F1B a stage has as
+// many micro-batches under way as there are stages from it to the end. A middle stage is taken for
+// the second, as the search does not know its number.
 func (t *Training) need(n need, sp span, inFlight int) need {
-	kept := int64(max(min(t.MicroBatches, inFlight-1), 1))
-	if t.Recompute {
-		kept = 1
+	stages := inFlight - 1
+	if sp.kept.last {
+		stages = 1
+	} else if !sp.kept.first {
+		stages--
 	}
-	n.waiting += kept * sp.written
-	n.working += sp.peak // the activations' gradients
+	held := int64(max(min(t.MicroBatches, stages), 1)) * (sp.kept.each + sp.inputs)
+	const sessions = 4 // forward, backward, which is about twice the size, and update
+	n.waiting = sessions*sp.session + held
+	// What crosses the stage's edges has a gradient too. The update runs once nothing is held any more.
+	n.working = max(sp.inputs+sp.outputs+max(sp.kept.brief, sp.peak), sp.kept.update-held)
 	return n
 }
