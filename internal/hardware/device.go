@@ -61,8 +61,8 @@ func ParseCount(text string) (count int, name string, err error) {
 	return count, match[2], nil
 }
 
-// ParseGPUs describes hardware that is not here, such as "4xT4" or "2xA30,L4". The devices of
-// all the texts are numbered together, from cuda:0.
+// ParseGPUs describes hardware that is not here, such as "4xT4", "2xA30,L4" or, for MIG instances,
+// "2xA30:1g.6gb". The devices of all the texts are numbered together, from cuda:0.
 func ParseGPUs(texts ...string) ([]Device, error) {
 	var devices []Device
 	for _, list := range texts {
@@ -71,16 +71,36 @@ func ParseGPUs(texts ...string) ([]Device, error) {
 			if err != nil {
 				return nil, err
 			}
-			card, err := Find(name)
+			card, profile, err := findInstance(name)
 			if err != nil {
 				return nil, err
 			}
 			for range max(count, 1) {
-				devices = append(devices, card.Device(card.Whole(), len(devices)))
+				devices = append(devices, card.Device(profile, len(devices)))
 			}
 		}
 	}
 	return devices, nil
+}
+
+// findInstance reads "CARD" or "CARD:PROFILE".
+func findInstance(text string) (Card, Profile, error) {
+	name, wanted, partitioned := strings.Cut(text, ":")
+	card, err := Find(name)
+	if err != nil || !partitioned {
+		return card, card.Whole(), err
+	}
+	if card.MIG == nil {
+		return card, Profile{}, fault.Input("GPU %q: the %s has no MIG", text, card.ID)
+	}
+	var names []string
+	for _, p := range card.MIG.Profiles {
+		if strings.EqualFold(p.Name, strings.TrimSpace(wanted)) {
+			return card, p, nil
+		}
+		names = append(names, p.Name)
+	}
+	return card, Profile{}, fault.Input("GPU %q: the MIG profiles of the %s are %s", text, card.ID, strings.Join(names, ", "))
 }
 
 // Device describes the card, or one MIG instance of it, as absent hardware.

@@ -47,6 +47,17 @@ func ParseSpec(text string) (Spec, error) {
 	return spec, nil
 }
 
+// ParseSpecs reads each text with ParseSpec.
+func ParseSpecs(texts []string) (specs []Spec, err error) {
+	specs = make([]Spec, len(texts))
+	for i, text := range texts {
+		if specs[i], err = ParseSpec(text); err != nil {
+			return nil, err
+		}
+	}
+	return specs, nil
+}
+
 func parseSpec(text string) (Spec, error) {
 	var spec Spec
 	if name, rest, named := strings.Cut(text, "="); named {
