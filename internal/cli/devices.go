@@ -23,7 +23,7 @@ ONNX Runtime is installed if there is none.`,
 	var spellings []string
 	addDeviceFlag(cmd, &spellings)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		specs, err := parseDevices(spellings)
+		specs, err := hardware.ParseSpecs(spellings)
 		if err != nil {
 			return err
 		}

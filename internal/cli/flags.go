@@ -68,7 +68,7 @@ func addDeviceFlag(cmd *cobra.Command, devices *[]string) {
 
 // load reads a PATH with the flags applied, and logs its warnings. A reload calls it again.
 func (f *modelFlags) load(path string) (*config.Config, error) {
-	devices, err := parseDevices(f.devices)
+	devices, err := hardware.ParseSpecs(f.devices)
 	if err != nil {
 		return nil, err
 	}
@@ -86,17 +86,6 @@ func (f *modelFlags) load(path string) (*config.Config, error) {
 		slog.Warn(warning)
 	}
 	return cfg, nil
-}
-
-func parseDevices(texts []string) ([]hardware.Spec, error) {
-	specs := make([]hardware.Spec, len(texts))
-	for i, text := range texts {
-		var err error
-		if specs[i], err = hardware.ParseSpec(text); err != nil {
-			return nil, err
-		}
-	}
-	return specs, nil
 }
 
 // completeWith makes a shell offer these values for a flag, if the command has that flag.

@@ -24,7 +24,7 @@ func commands() []*cobra.Command {
 	return []*cobra.Command{
 		// serve
 
-		// plan
+		planCommand(),
 
 		// share
 
