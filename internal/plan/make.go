@@ -13,6 +13,9 @@ import (
 type Options struct {
 	// NoCopies leaves idle devices idle.
 	NoCopies bool
+	// Staying and Leaving are models of an earlier plan for these devices, which are loaded and are not moved.
+	// Both hold their memory; those that are leaving will soon take no turns.
+	Staying, Leaving []*Model
 }
 
 // Make places the models on the devices. If they do not fit, its error says by how much and what would.
@@ -20,7 +23,7 @@ func Make(devices []hardware.Device, requests []Request, opts Options) (*Plan, e
 	if len(devices) == 0 {
 		return nil, fault.Input("there is no device to plan for")
 	}
-	p := &planner{}
+	p := &planner{options: opts}
 	for _, d := range devices {
 		p.rooms = append(p.rooms, &room{Device: d})
 	}
@@ -44,8 +47,9 @@ func Make(devices []hardware.Device, requests []Request, opts Options) (*Plan, e
 
 // planner is the devices and models of one plan.
 type planner struct {
-	rooms  []*room
-	models []*model
+	options Options
+	rooms   []*room
+	models  []*model
 }
 
 // placeAll gives each model its first copy: those that the user placed first, then the largest.
@@ -79,6 +83,7 @@ func (p *planner) settle() {
 	for _, r := range p.rooms {
 		*r = room{Device: r.Device}
 	}
+	p.seatLive()
 	for _, m := range p.models {
 		m.occupy()
 	}

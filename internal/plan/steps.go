@@ -25,7 +25,7 @@ func (p *planner) shortenSteps() {
 		}
 	}
 	for _, m := range p.models {
-		longest := map[*room]float64{}
+		longest := p.liveLimits()
 		for other, seconds := range slack {
 			for _, l := range other.copies {
 				for _, r := range l.rooms() {
