@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"io/fs"
 	"runtime/debug"
 	"slices"
 	"sync/atomic"
@@ -29,6 +30,8 @@ type Model struct {
 	Config          config.Model
 	Inputs, Outputs []tensor.Spec
 	Plan            *plan.Model // without its programs
+
+	files map[string]fs.FileInfo // as they were when it was read
 }
 
 // Start opens the devices, loads and warms every model, and closes the draft.
@@ -83,7 +86,7 @@ func (f *Fleet) load(ctx context.Context, s *Source, placed *plan.Model) (*Model
 	}
 	kept := *placed
 	kept.Programs = nil
-	return &Model{Model: loaded, Config: s.Config, Inputs: placed.Inputs, Outputs: placed.Outputs, Plan: &kept}, nil
+	return &Model{Model: loaded, Config: s.Config, Inputs: placed.Inputs, Outputs: placed.Outputs, Plan: &kept, files: s.files()}, nil
 }
 
 // Models lists the live models. The list must not be changed.

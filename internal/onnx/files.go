@@ -130,6 +130,17 @@ func (s *files) holds(path string) bool {
 	return false
 }
 
+// Files describes, by path, the model's file and its weight files as they were when it was opened.
+func (m *Model) Files() map[string]fs.FileInfo {
+	infos := map[string]fs.FileInfo{}
+	if m.files != nil {
+		for _, f := range m.files.open {
+			infos[f.handle.Name()] = f.opened
+		}
+	}
+	return infos
+}
+
 func (s *files) close() (err error) {
 	for _, f := range s.open {
 		err = errors.Join(err, f.handle.Close())

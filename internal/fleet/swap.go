@@ -1,0 +1,161 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"reflect"
+	"runtime/debug"
+	"slices"
+
+	"github.com/tenon/tenon/internal/config"
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/hardware"
+	"github.com/tenon/tenon/internal/plan"
+)
+
+// swap makes these the live versions of a model. The new ones are loaded and warmed beside the old,
+// which serve until then, so no request fails; other models stay where they are.
+func (r *Repository) swap(ctx context.Context, name string, wanted []config.Model) error {
+	var kept []*Model
+	var fresh []config.Model
+	for _, c := range wanted {
+		if m, ok := r.Model(name, c.Version); ok && m.isCurrent(c) {
+			kept = append(kept, m)
+		} else {
+			fresh = append(fresh, c)
+		}
+	}
+	leaving := slices.DeleteFunc(r.versions(name), func(m *Model) bool { return slices.Contains(kept, m) })
+	if len(fresh)+len(leaving) == 0 {
+		return nil
+	}
+	defer debug.FreeOSMemory()
+	loaded, err := r.loadBeside(ctx, fresh, leaving)
+	if err == nil {
+		err = r.replace(name, slices.Concat(kept, loaded))
+	}
+	for _, m := range loaded {
+		if err != nil {
+			m.Close()
+		} else {
+			r.options.log().Info("loaded", "model", name, "version", m.Config.Version, "parts", len(m.Plan.Parts))
+		}
+	}
+	return err
+}
+
+// loadBeside loads models next to all the live ones. With an error it gives those that did load.
+func (f *Fleet) loadBeside(ctx context.Context, models []config.Model, leaving []*Model) (loaded []*Model, err error) {
+	d := &Draft{options: f.options}
+	defer func() { _ = d.Close() }() // the files were only read
+	for _, device := range f.devices {
+		d.Devices = append(d.Devices, device.Info())
+	}
+	for _, model := range models {
+		source, err := OpenSource(ctx, model, d.Devices, f.options)
+		if err != nil {
+			return nil, err
+		}
+		d.Sources = append(d.Sources, source)
+	}
+	if d.Plan, err = f.planBeside(d.Devices, d.Sources, leaving); err != nil {
+		return nil, err
+	}
+	for i, placed := range d.Plan.Models {
+		m, err := f.load(ctx, d.Sources[i], placed)
+		if err != nil {
+			return loaded, err
+		}
+		loaded = append(loaded, m)
+	}
+	return loaded, nil
+}
+
+// planBeside places new models in the memory that the live ones leave.
+func (f *Fleet) planBeside(devices []hardware.Device, sources []*Source, leaving []*Model) (*plan.Plan, error) {
+	options := plan.Options{NoCopies: f.options.NoCopies}
+	for _, m := range f.Models() {
+		if !slices.Contains(leaving, m) {
+			options.Staying = append(options.Staying, m.Plan)
+		}
+	}
+	requests := make([]plan.Request, len(sources))
+	for i, s := range sources {
+		requests[i] = s.Request()
+	}
+	alone, err := plan.Make(devices, requests, options)
+	if err != nil || len(leaving) == 0 {
+		return alone, err
+	}
+	for _, m := range leaving {
+		options.Leaving = append(options.Leaving, m.Plan)
+	}
+	for i, placed := range alone.Models { // a smaller batch would make room, and refuse requests that are answered today
+		requests[i].Config.MaxBatch = placed.MaxBatch
+	}
+	beside, err := plan.Make(devices, requests, options)
+	if errors.Is(err, fault.ErrFit) {
+		return nil, fault.Fit("the new version fits in place of the old one but not beside it, so they cannot be swapped while serving. " +
+			"Unload the model and then load it, or restart; its requests fail in between")
+	} else if err != nil {
+		return nil, err
+	}
+	for i, placed := range beside.Models {
+		if best := alone.Models[i]; placed.Copies != best.Copies || len(placed.Parts) != len(best.Parts) {
+			f.options.log().Warn("the old version's memory forces another layout on the new one; a restart gives it the best",
+				"model", placed.Name, "copies", placed.Copies, "parts", len(placed.Parts), "best_copies", best.Copies, "best_parts", len(best.Parts))
+		}
+	}
+	return beside, nil
+}
+
+// replace publishes these as all the versions of a model, and closes its others.
+func (r *Repository) replace(name string, versions []*Model) error {
+	old, all := r.versions(name), r.Models()
+	slices.SortFunc(versions, func(a, b *Model) int { return cmp.Compare(a.Config.Version, b.Config.Version) })
+	at := len(all)
+	if len(old) > 0 {
+		at = slices.Index(all, old[0])
+	}
+	next := slices.Concat(all[:at], versions, all[at+len(old):]) // a model's versions lie together
+	if err := r.publish(next); err != nil {
+		return err
+	}
+	r.models.Store(&next)
+	for _, m := range old {
+		if !slices.Contains(versions, m) {
+			m.Close()
+		}
+	}
+	return nil
+}
+
+// isCurrent reports whether loading a model afresh would give this one: its settings are equal, and its files untouched.
+func (m *Model) isCurrent(c config.Model) bool {
+	settings := func(c config.Model) config.Model {
+		if c.Triton != nil { // another version in the folder changes nothing for this one
+			triton := *c.Triton
+			triton.Versions, c.Triton = nil, &triton
+		}
+		return c
+	}
+	for path, was := range m.files {
+		now, err := os.Stat(path)
+		if err != nil || !os.SameFile(was, now) || was.Size() != now.Size() || !was.ModTime().Equal(now.ModTime()) {
+			return false
+		}
+	}
+	return reflect.DeepEqual(settings(m.Config), settings(c))
+}
+
+// files are those that the source was read from, by path.
+func (s *Source) files() map[string]fs.FileInfo {
+	files := s.File.Files()
+	if info, err := os.Stat(s.Config.Sample); err == nil {
+		files[s.Config.Sample] = info
+	}
+	return files
+}
