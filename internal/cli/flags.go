@@ -66,8 +66,20 @@ func addDeviceFlag(cmd *cobra.Command, devices *[]string) {
 	completeWith(cmd, "device", "cpu", "cpu:0", "cuda:0", "webgpu:0")
 }
 
-// load reads a PATH with the flags applied, and logs its warnings. A reload calls it again.
+// load reads a PATH with the flags applied, and logs its warnings.
 func (f *modelFlags) load(path string) (*config.Config, error) {
+	cfg, err := f.read(path)
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range cfg.Warnings {
+		slog.Warn(warning)
+	}
+	return cfg, nil
+}
+
+// read is load without the logging, for a reload.
+func (f *modelFlags) read(path string) (*config.Config, error) {
 	devices, err := hardware.ParseSpecs(f.devices)
 	if err != nil {
 		return nil, err
@@ -81,9 +93,6 @@ func (f *modelFlags) load(path string) (*config.Config, error) {
 	}
 	if len(devices) > 0 {
 		cfg.Devices = devices
-	}
-	for _, warning := range cfg.Warnings {
-		slog.Warn(warning)
 	}
 	return cfg, nil
 }

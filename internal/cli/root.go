@@ -22,7 +22,7 @@ import (
 // commands lists the commands, in the order that help shows them.
 func commands() []*cobra.Command {
 	return []*cobra.Command{
-		// serve
+		serveCommand(),
 
 		planCommand(),
 
@@ -32,7 +32,7 @@ func commands() []*cobra.Command {
 
 		// train
 
-		// bench
+		benchCommand(),
 
 		inspectCommand(),
 		devicesCommand(),

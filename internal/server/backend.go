@@ -5,8 +5,9 @@ import (
 
 	"github.com/tenon/tenon/internal/config"
 	"github.com/tenon/tenon/internal/engine"
+	"github.com/tenon/tenon/internal/fleet"
 	"github.com/tenon/tenon/internal/nvidia"
-	"github.com/tenon/tenon/internal/tensor"
+	"github.com/tenon/tenon/internal/plan"
 )
 
 // Backend is the changing set of models behind a Server. FleetBackend makes the real one.
@@ -15,7 +16,7 @@ type Backend interface {
 	// each change, which an error calls off. Models that were left out may close once it has returned.
 	Watch(publish func([]Model) error) error
 
-	Index() []Entry
+	Index() []fleet.Entry
 	Load(ctx context.Context, name string) error
 	Unload(ctx context.Context, name string) error
 
@@ -24,31 +25,11 @@ type Backend interface {
 	Err() error // a device's fatal error
 }
 
-// Entry is a version of a model that is, or could be, loaded.
-type Entry struct {
-	Name    string
-	Version int64
-	State   string // READY, LOADING or UNAVAILABLE
-	Reason  string
-}
-
 // Model is one loaded version of a model.
 type Model struct {
-	Runner          // comparable, and the same for as long as this version stays loaded
-	Config          config.Model
-	Inputs, Outputs []tensor.Spec
-	Mergeable       bool
-
-	Split  string           // how it is cut
-	Copies [][]Part         // each a whole model
-	Bytes  map[string]int64 // planned, by device
-}
-
-// Part is what one device holds of a copy of a model.
-type Part struct {
-	Device      string   `json:"device"`
-	Layers      []string `json:"layers"`
-	WeightBytes int64    `json:"weight_bytes"`
+	Runner // comparable, and the same for as long as this version stays loaded
+	Config config.Model
+	Plan   *plan.Model // with its inputs and outputs
 }
 
 // Runner answers a model's requests.

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/tenon/tenon/internal/engine"
+	"github.com/tenon/tenon/internal/fleet"
 	"github.com/tenon/tenon/internal/kserve"
 	"github.com/tenon/tenon/internal/kserve/pb"
 	"github.com/tenon/tenon/internal/tensor"
@@ -69,7 +70,7 @@ func (s *Server) modelConfig(ref *pb.ModelRef) (*pb.Config, error) {
 	if m.signature.Batched {
 		rows := m.inputs[0].Dims[0]
 		lead, config.MaxBatchSize = 1, int32(max(1, cmp.Or(rows.Max, rows.Size)))
-		if m.Mergeable {
+		if m.Plan.Merged {
 			config.DynamicBatching = &pb.DynamicBatching{}
 		}
 	}
@@ -145,7 +146,7 @@ func (s *Server) index(request *pb.IndexRequest) (*pb.IndexReply, error) {
 	}
 	reply := &pb.IndexReply{}
 	for _, entry := range backend.Index() {
-		if entry.State == "READY" || !request.Ready {
+		if entry.State == fleet.Ready || !request.Ready {
 			reply.Models = append(reply.Models, &pb.IndexEntry{
 				Name: entry.Name, Version: strconv.FormatInt(entry.Version, 10), State: entry.State, Reason: strings.ToValidUTF8(entry.Reason, "?"),
 			})
@@ -174,8 +175,17 @@ func (s *Server) control(act action, request *pb.ControlRequest) error {
 		}
 	}
 	err := act(backend, s.life, request.ModelName)
-	if err != nil && !slices.ContainsFunc(backend.Index(), func(e Entry) bool { return e.Name == request.ModelName }) {
+	if err != nil && !slices.ContainsFunc(backend.Index(), func(e fleet.Entry) bool { return e.Name == request.ModelName }) {
 		return notFound.errorf("%v", err)
 	}
 	return err
+}
+
+// Inputs are a model's as clients see them, with the limits that its metadata leaves out, or nil if it is not loaded.
+func (s *Server) Inputs(name string) []tensor.Spec {
+	m, err := s.table.Load().find(name, "")
+	if err != nil {
+		return nil
+	}
+	return m.signature.Inputs
 }

@@ -16,7 +16,7 @@ func TestTheCurlLineWorksInAShell(t *testing.T) {
 	}
 	cert, key, client := selfSigned(t)
 	large := echo("it's $large", 1, &fakeRunner{}, rows, tensor.Dim{Size: -1, Axis: "length", Max: 1000})
-	large.Inputs[0].Name, large.Inputs[0].Type = "'%s'", tensor.String
+	large.Plan.Inputs[0].Name, large.Plan.Inputs[0].Type = "'%s'", tensor.String
 	secured := listen(t, Options{TokenFile: writeFile(t, "", "sesame\n"), TLSCert: cert, TLSKey: key}, client)
 	for want, r := range map[string]*rig{
 		`"shape":[1,2],"data":[1,1]`:     serve(t, Options{}, echo("m", 1, &fakeRunner{})),

@@ -19,9 +19,11 @@ import (
 	"github.com/tenon/tenon/internal/config"
 	"github.com/tenon/tenon/internal/engine"
 	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/fleet"
 	"github.com/tenon/tenon/internal/kserve"
 	"github.com/tenon/tenon/internal/kserve/pb"
 	"github.com/tenon/tenon/internal/nvidia"
+	"github.com/tenon/tenon/internal/plan"
 	"github.com/tenon/tenon/internal/tensor"
 )
 
@@ -62,10 +64,9 @@ func echo(name string, version int64, runner *fakeRunner, dims ...tensor.Dim) Mo
 	if dims == nil {
 		dims = []tensor.Dim{rows, {Size: 2}}
 	}
-	return Model{
-		Runner: runner, Config: config.Model{Name: name, Version: version, Path: "model.onnx"}, Mergeable: true,
+	return Model{Runner: runner, Config: config.Model{Name: name, Version: version, Path: "model.onnx"}, Plan: &plan.Model{
 		Inputs: []tensor.Spec{{Name: "x", Type: tensor.Float32, Dims: dims}}, Outputs: []tensor.Spec{{Name: "y", Type: tensor.Float32, Dims: dims}},
-	}
+	}}
 }
 
 // fakeBackend loads and unloads from a fixed list.
@@ -84,13 +85,13 @@ func (f *fakeBackend) Watch(publish func([]Model) error) error {
 	return publish(f.models)
 }
 
-func (f *fakeBackend) Index() (entries []Entry) {
+func (f *fakeBackend) Index() (entries []fleet.Entry) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, m := range f.models {
-		entry := Entry{Name: m.Config.Name, Version: m.Config.Version, State: "READY"}
+		entry := fleet.Entry{Name: m.Config.Name, Version: m.Config.Version, State: fleet.Ready}
 		if entry.Name == f.unloaded {
-			entry.State, entry.Reason = "UNAVAILABLE", "unloaded"
+			entry.State, entry.Reason = fleet.Unavailable, "unloaded"
 		}
 		entries = append(entries, entry)
 	}

@@ -24,7 +24,7 @@ func isBatched(m Model) bool {
 	if t := m.Config.Triton; t != nil && (t.MaxBatchSize > 0 || len(t.Inputs)+len(t.Outputs) > 0) {
 		return t.MaxBatchSize > 0
 	}
-	return len(m.Inputs) > 0 && !slices.ContainsFunc(slices.Concat(m.Inputs, m.Outputs), func(spec tensor.Spec) bool {
+	return len(m.Plan.Inputs) > 0 && !slices.ContainsFunc(slices.Concat(m.Plan.Inputs, m.Plan.Outputs), func(spec tensor.Spec) bool {
 		return len(spec.Dims) == 0 || !spec.Dims[0].Batch
 	})
 }

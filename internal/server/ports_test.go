@@ -60,7 +60,7 @@ func TestAConfigurationThatContradictsItsModelIsRefused(t *testing.T) {
 	misnamed := configured(nil, 8, config.Port{})
 	misnamed.Config.Triton.Outputs[0].Name = "z"
 	complexOutput := echo("m", 1, nil)
-	complexOutput.Outputs[0].Type = tensor.Complex64
+	complexOutput.Plan.Outputs[0].Type = tensor.Complex64
 	for want, m := range map[string]Model{
 		`repo/m/config.pbtxt: the model has no output "z"`: misnamed,
 		"KServe v2 cannot carry":                           complexOutput,

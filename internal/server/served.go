@@ -51,8 +51,8 @@ func newServed(model Model, options *Options) (*served, error) {
 		m.triton = *model.Config.Triton
 	}
 	var errs [2]error
-	m.inputs, errs[0] = portsOf("input", model.Inputs, m.triton.Inputs, isTriton, batched)
-	m.outputs, errs[1] = portsOf("output", model.Outputs, m.triton.Outputs, isTriton, batched)
+	m.inputs, errs[0] = portsOf("input", model.Plan.Inputs, m.triton.Inputs, isTriton, batched)
+	m.outputs, errs[1] = portsOf("output", model.Plan.Outputs, m.triton.Outputs, isTriton, batched)
 	if err := cmp.Or(errs[:]...); err != nil {
 		return nil, fault.Input("%s: %w", filepath.Join(m.triton.Dir, "config.pbtxt"), err)
 	}

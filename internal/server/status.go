@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/tenon/tenon/internal/engine"
+	"github.com/tenon/tenon/internal/plan"
 	"github.com/tenon/tenon/internal/sched"
 )
 
@@ -47,14 +48,13 @@ type deviceStatus struct {
 }
 
 type modelStatus struct {
-	Name    string           `json:"name"`
-	Version string           `json:"version"`
-	Inputs  []string         `json:"inputs"`
-	Outputs []string         `json:"outputs"`
-	SLO     float64          `json:"slo"` // seconds
-	Split   string           `json:"split"`
-	Copies  [][]Part         `json:"copies"`
-	Bytes   map[string]int64 `json:"bytes"`
+	Name    string      `json:"name"`
+	Version string      `json:"version"`
+	Inputs  []string    `json:"inputs"`
+	Outputs []string    `json:"outputs"`
+	SLO     float64     `json:"slo"` // seconds
+	Split   string      `json:"split"`
+	Parts   []plan.Part `json:"parts"`
 
 	Answered int64            `json:"answered"`
 	Rows     int64            `json:"rows"`
@@ -89,7 +89,7 @@ func (s *Server) status() ([]byte, error) {
 func (m *served) status() modelStatus {
 	stats := m.stats()
 	status := modelStatus{
-		Name: m.Config.Name, Version: m.signature.Version, SLO: m.Config.SLO.Seconds(), Split: m.Split, Copies: m.Copies, Bytes: m.Bytes,
+		Name: m.Config.Name, Version: m.signature.Version, SLO: m.Config.SLO.Seconds(), Split: m.Plan.Split, Parts: m.Plan.Parts,
 		Answered: stats.Success.Count, Rows: stats.Rows, Batches: stats.Executions, Refused: map[string]int64{}, Latency: stats.Latency[:],
 	}
 	for reason, count := range stats.Refused {

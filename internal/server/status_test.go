@@ -9,6 +9,7 @@ import (
 
 	"github.com/tenon/tenon/internal/engine"
 	"github.com/tenon/tenon/internal/hardware"
+	"github.com/tenon/tenon/internal/plan"
 	"github.com/tenon/tenon/internal/sched"
 	"github.com/tenon/tenon/internal/testenv/browser"
 )
@@ -23,8 +24,10 @@ func TestTheStatusPageShowsPlacementAndLiveFigures(t *testing.T) {
 		stats.Latency[slow], stats.Refused[sched.Late] = n, n
 		return stats
 	}})
-	m.Config.SLO, m.Split, m.Bytes = 20*time.Millisecond, "layers", map[string]int64{"left": 3 << 30, hostile: 1 << 30}
-	m.Copies = [][]Part{{{Device: "left", Layers: []string{"stem", hostile}, WeightBytes: 2 << 30}, {Device: hostile, Layers: []string{"head"}}}}
+	m.Config.SLO, m.Plan.Split, m.Plan.Parts = 20*time.Millisecond, "layers", []plan.Part{
+		{Device: "left", Layers: []string{"stem", hostile}, WeightBytes: 2 << 30, ActivationBytes: 1 << 30},
+		{Device: hostile, Layers: []string{"head"}, WeightBytes: 1 << 30},
+	}
 	backend := &fakeBackend{models: []Model{m, echo("idle", 1, &fakeRunner{})}, devices: func() (list []engine.DeviceStats) {
 		for _, name := range []string{"left", hostile} {
 			device := hardware.Device{Spec: hardware.Spec{Name: name, Kind: hardware.CPU}, Budget: 4 << 30}

@@ -16,6 +16,7 @@ function element(tag, className, ...children) {
 const div = (className, ...children) => element("div", className, ...children);
 const soft = (text) => element("span", "soft", text);
 const sum = (values) => values.reduce((a, b) => a + b, 0);
+const planned = (part) => part.weight_bytes + part.activation_bytes;
 const figure = (v) => (v >= 100 ? Math.round(v).toLocaleString("en") : String(Number(v.toPrecision(3))));
 const time = (seconds) => (seconds < 1 ? `${figure(seconds * 1000)} ms` : `${figure(seconds)} s`);
 
@@ -110,7 +111,7 @@ function diagram(model, parts) {
   const boxes = parts.map((part) => {
     const box = div("part",
       div("title", element("b", "", part.device), soft(`${bytes(part.weight_bytes)} of weights`)),
-      div("soft", someOf(part.layers, 5).join(", ")));
+      div("soft", someOf(part.layers.length ? part.layers : part.partly ?? [], 5).join(", ")));
     box.title = part.layers.join(", ");
     return box;
   });
@@ -119,18 +120,20 @@ function diagram(model, parts) {
 }
 
 function modelCard(model, index, from, now) {
-  const parts = model.copies[0]?.length ?? 0;
+  const copies = [];
+  for (const part of model.parts) (copies[part.copy] ??= []).push(part);
+  const parts = copies[0]?.length ?? 0;
   const notes = [`version ${model.version}`, parts > 1 ? `${parts} parts, ${model.split} split` : "whole"];
-  if (model.copies.length > 1) notes.push(`${model.copies.length} copies`);
+  if (copies.length > 1) notes.push(`${copies.length} copies`);
   return coloured(div("card model",
     div("title", element("h3", "key", model.name), soft(notes.join(" · "))),
-    ...model.copies.map((copy) => diagram(model, copy)),
+    ...copies.map((copy) => diagram(model, copy)),
     figures(model, from, now)), index);
 }
 
 function deviceCard(device, index, from, now) {
   const held = now.models
-    .map((model, colour) => ({ model, colour, size: new Map(Object.entries(model.bytes)).get(device.name) }))
+    .map((model, colour) => ({ model, colour, size: sum(model.parts.filter((part) => part.device === device.name).map(planned)) }))
     .filter(({ size }) => size > 0);
   const busy = Math.min(1, (device.busy - from.devices[index]?.busy) / (now.seconds - from.seconds)) || 0;
   return div("card device",
