@@ -54,7 +54,11 @@ func scope(n *Node) (layer string, ok bool) {
 		// A Python list of the enclosing modules' full names, then the node's own: ['', 'a', 'a.b', 'relu'].
 		if entry.Key == "pkg.torch.onnx.name_scopes" {
 			if names := strings.Split(strings.Trim(entry.Value, "[]"), ","); len(names) > 1 {
-				return strings.Trim(names[len(names)-2], ` '"`), true
+				layer = strings.Trim(names[len(names)-2], ` '"`)
+				if strings.HasPrefix(layer, "_empty_nn_module_stack") { // the exporter's word for "unknown"
+					return "", false
+				}
+				return layer, true
 			}
 		}
 	}
