@@ -8,7 +8,7 @@ import (
 	"github.com/tenon/tenon/internal/tensor"
 )
 
-// What a loaded graph costs in host memory, beside its weights.
+// An allowance for what a session's kernels keep beside its weights. Its graph lies in the device's reserve.
 const (
 	sessionBytes = 32 << 10
 	nodeBytes    = 2 << 10

@@ -48,7 +48,9 @@ func (f *fitter) nodes() []cost.Node {
 
 // rising sorts timings by work, and drops any that more work beat, since noise only adds time.
 func rising(times []cost.Timing) (kept []cost.Timing) {
-	slices.SortFunc(times, func(a, b cost.Timing) int { return cmp.Or(cmp.Compare(b.FLOPs, a.FLOPs), cmp.Compare(a.Seconds, b.Seconds)) })
+	slices.SortFunc(times, func(a, b cost.Timing) int {
+		return cmp.Or(cmp.Compare(b.FLOPs, a.FLOPs), cmp.Compare(a.Seconds, b.Seconds))
+	})
 	for _, t := range times {
 		if last := len(kept) - 1; last < 0 || t.FLOPs < kept[last].FLOPs && t.Seconds < kept[last].Seconds {
 			kept = append(kept, t)
