@@ -1,0 +1,238 @@
+package share
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tenon/tenon/internal/config"
+	"github.com/tenon/tenon/internal/hardware"
+	"github.com/tenon/tenon/internal/loadgen"
+	"github.com/tenon/tenon/internal/unit"
+)
+
+// trial runs plans on the devices here.
+type trial struct {
+	*mix
+	Options
+	site   *site
+	places [][]hardware.Spec // by size
+}
+
+// possible reports whether there is a device here of each size that the arrangement uses.
+func (t *trial) possible(a *arrangement) bool {
+	return !slices.ContainsFunc(a.groups, func(g group) bool { return len(t.places[g.size]) == 0 })
+}
+
+// measure replaces a plan's predictions by measurements, and keeps them beside those. A plan for more
+// devices than are here is run in waves, and a wave that is like an earlier one takes its figures.
+func (t *trial) measure(ctx context.Context, plan *Plan, a *arrangement) error {
+	quiet, noisy := make([]latency, len(t.tenants)), make([]latency, len(t.tenants))
+	type figures struct{ quiet, noisy []latency }
+	known := map[string]figures{}
+	for _, wave := range t.waves(a.groups) {
+		var members []member
+		var key string
+		for _, g := range wave {
+			for _, m := range g.members {
+				members, key = append(members, m), key+t.kind(g.size, m)
+			}
+			key += "|"
+		}
+		got, done := known[key]
+		if !done {
+			var err error
+			if got.quiet, got.noisy, err = t.runWave(ctx, plan, wave); err != nil {
+				return err
+			}
+			known[key] = got
+		}
+		keepWorst(quiet, members, got.quiet)
+		keepWorst(noisy, members, got.noisy)
+	}
+	t.record(plan, quiet, noisy)
+	return nil
+}
+
+// kind is the same for copies that only their names and the values of their weights tell apart.
+func (t *trial) kind(size int, m member) string {
+	return fmt.Sprintln(size, t.like[m.model], t.tenants[m.model].SLO, t.tenants[m.model].rate*m.share)
+}
+
+// waves parts the groups into sets that the devices here can hold at once.
+func (t *trial) waves(groups []group) (waves [][]group) {
+	placed := make([]int, len(t.places)) // by size
+	for _, g := range groups {
+		wave := placed[g.size] / len(t.places[g.size])
+		if placed[g.size]++; wave == len(waves) {
+			waves = append(waves, nil)
+		}
+		waves[wave] = append(waves[wave], g)
+	}
+	return waves
+}
+
+func (t *trial) record(plan *Plan, quiet, noisy []latency) {
+	plan.Evidence, plan.Isolated = Measured, !slices.ContainsFunc(noisy, missed)
+	for m := range plan.Models {
+		p := &plan.Models[m]
+		p.PredictedP99, p.PredictedNoisyP99 = p.P99, p.NoisyP99
+		p.P99, p.Met, p.Requests = milliseconds(quiet[m].p99), quiet[m].met, quiet[m].requests
+		p.NoisyP99, p.NoisyMet, p.Noisiest = milliseconds(noisy[m].p99), noisy[m].met, noisy[m].neighbour
+		switch {
+		case !plan.Feasible:
+		case !p.Met:
+			plan.Feasible, plan.Reason = false, fmt.Sprintf("under %s, %s was measured to have a p99 of %s", plan.Mode, p.Name, inUnits(p.P99))
+		case t.Isolate && !p.NoisyMet:
+			plan.Feasible = false
+			plan.Reason = fmt.Sprintf("under %s, %s was measured to have a p99 of %s while %s flooded", plan.Mode, p.Name, inUnits(p.NoisyP99), p.Noisiest)
+		}
+	}
+}
+
+// caller sends one copy's requests.
+type caller struct {
+	stream
+	name, kind string
+	send       loadgen.Send
+}
+
+// runWave starts the groups' processes, and measures their copies quiet and then with one of each kind flooding in turn.
+func (t *trial) runWave(ctx context.Context, plan *Plan, wave []group) (quiet, noisy []latency, err error) {
+	callers, stop, err := t.start(ctx, wave)
+	defer stop()
+	if err != nil {
+		return nil, nil, err
+	}
+	var floods []int
+	for i, c := range callers {
+		if !slices.ContainsFunc(floods, func(f int) bool { return callers[f].kind == c.kind }) {
+			floods = append(floods, i)
+		}
+	}
+	if plan.Mode == Dedicated || len(callers) == 1 {
+		floods = nil
+	} else if len(floods) == 1 { // the first needs a neighbour too
+		floods = append(floods, 1)
+	}
+	t.Log.Info("measuring", "mode", plan.Mode, "models", len(callers), "for", unit.Duration(scale(t.Duration, float64(1+len(floods)))))
+	if quiet, err = t.stretch(ctx, callers, -1); err != nil || floods == nil {
+		return quiet, quiet, err
+	}
+	noisy = make([]latency, len(callers))
+	for _, flood := range floods {
+		got, err := t.stretch(ctx, callers, flood)
+		if err != nil {
+			return nil, nil, err
+		}
+		for i, l := range got {
+			l.neighbour = callers[flood].name
+			noisy[i] = worse(noisy[i], l)
+		}
+	}
+	return quiet, noisy, nil
+}
+
+// start serves each group on a device of its size. stop ends whatever was started, error or not.
+func (t *trial) start(ctx context.Context, wave []group) (callers []caller, stop func(), err error) {
+	var (
+		mu       sync.Mutex // guards closers
+		closers  []func()
+		starting errgroup.Group
+		used     = make([]int, len(t.places))
+	)
+	later := func(f func()) { mu.Lock(); defer mu.Unlock(); closers = append(closers, f) }
+	starting.SetLimit(runtime.NumCPU())
+	for _, g := range wave {
+		callers = append(callers, make([]caller, len(g.members))...)
+	}
+	rest := callers
+	for _, g := range wave {
+		d, each := t.places[g.size][used[g.size]], len(g.members)
+		if used[g.size]++; g.separate {
+			each = 1
+		}
+		for members := range slices.Chunk(g.members, each) {
+			own := rest[:len(members)]
+			rest = rest[len(members):]
+			starting.Go(func() error { return t.serve(ctx, d, g.size, members, own, later) })
+		}
+	}
+	err = starting.Wait()
+	return callers, func() {
+		for _, f := range slices.Backward(closers) {
+			f()
+		}
+	}, err
+}
+
+// serve starts one process, and fills in a caller for each of its members. It hands what must be undone to later.
+func (t *trial) serve(ctx context.Context, d hardware.Spec, size int, members []member, callers []caller, later func(func())) error {
+	var models []config.Model
+	for i, m := range members {
+		tenant := t.tenants[m.model]
+		callers[i] = caller{stream: t.site.stream(tenant, m.model, size, m.share), name: tenant.Name, kind: t.kind(size, m)}
+		tenant.Rate, tenant.PeakRate = tenant.rate, 0
+		models = append(models, underTest(tenant.Model, Copy{Share: m.share, MaxBatch: callers[i].maxBatch}))
+	}
+	s, err := startServer(ctx, t.Program, d, models)
+	if err != nil {
+		return err
+	}
+	later(s.stop)
+	for i, m := range members {
+		var closeClient func()
+		if callers[i].send, closeClient, err = t.models[m.model].sender(ctx, s, 1); err != nil {
+			return err
+		}
+		later(closeClient)
+	}
+	return nil
+}
+
+// leastSent requests go to each model in a stretch, however low its rate, unless they would load it.
+const leastSent = 20
+
+// stretch sends each caller's Poisson load for the trial's duration, while one floods, unless flood is -1.
+func (t *trial) stretch(ctx context.Context, callers []caller, flood int) ([]latency, error) {
+	got := make([]latency, len(callers))
+	all, ctx := errgroup.WithContext(ctx)
+	flooding, endFlood := context.WithTimeout(ctx, t.Duration)
+	defer endFlood()
+	for i, c := range callers {
+		if i == flood {
+			for range 2 * c.maxBatch {
+				all.Go(func() error { return c.flood(flooding) })
+			}
+			continue
+		}
+		all.Go(func() error {
+			phase := loadgen.Phase{Rate: max(c.rate, min(leastSent/t.Duration.Seconds(), 0.05/c.runs.at(1).Mean.Seconds())), Duration: t.Duration}
+			phase.Duration = max(phase.Duration, seconds(leastSent/2/phase.Rate))
+			result, err := loadgen.RunSeeded(ctx, c.send, []loadgen.Phase{phase}, c.target(), uint64(i))
+			if err != nil {
+				return err
+			} else if result.Failed > 0 {
+				return fmt.Errorf("%s: %s", c.name, result.FirstError)
+			}
+			got[i] = latency{p99: seconds(result.P99 / 1000), met: result.MeetsSLO(), requests: result.Sent}
+			return nil
+		})
+	}
+	return got, all.Wait()
+}
+
+// flood sends a request as soon as the last is answered, until ctx ends.
+func (c caller) flood(ctx context.Context) error {
+	for n := 0; ctx.Err() == nil; n++ {
+		if err := c.send(ctx, n); err != nil && ctx.Err() == nil && !errors.Is(err, loadgen.ErrRefused) {
+			return fmt.Errorf("%s: %w", c.name, err)
+		}
+	}
+	return nil
+}
