@@ -26,7 +26,7 @@ func commands() []*cobra.Command {
 
 		planCommand(),
 
-		// share
+		shareCommand(),
 
 		// score
 
