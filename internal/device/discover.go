@@ -198,6 +198,9 @@ func (m machine) findGPU(spec hardware.Spec) (gpu nvidia.GPU, index int, err err
 			consider(instance, i, "cuda:"+instance.UUID, instance.Is(spec.UUID))
 		}
 	}
+	if len(gpu.Instances) == 1 { // as in a pod that was given one instance, which CUDA calls device 0
+		gpu = gpu.Instances[0]
+	}
 	hint := "This process can use " + strings.Join(usable, ", ")
 	switch {
 	case m.driver == "":

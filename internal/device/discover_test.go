@@ -57,6 +57,8 @@ func discoverOn(t *testing.T, m machine, spellings string) (string, error) {
 }
 
 func TestBudgetsAreWhatIsFreeLessAReserve(t *testing.T) {
+	pod := server("550")
+	pod.cards = nvidia.Visible(pod.cards, "MIG-c2")
 	for _, c := range []struct {
 		machine         machine
 		spellings, want string
@@ -68,6 +70,7 @@ func TestBudgetsAreWhatIsFreeLessAReserve(t *testing.T) {
 		{server("570"), "webgpu:0 cpu:0", "webgpu:0=webgpu:0 18.5+1.5, cpu:0=cpu:0 8.75+1.25"},
 		{server("570"), "", "cuda:0=cuda:GPU-aa 22.5+1.5, cuda:MIG-c1=cuda:MIG-c1 23.5+1.5, cuda:MIG-c2=cuda:MIG-c2 23.5+1.5"},
 		{server("570"), "a=cuda:0 b=cuda:GPU-aa", "a=cuda:GPU-aa 11.25+0.75, b=cuda:GPU-aa 11.25+0.75"},
+		{pod, "cuda:0", "cuda:0=cuda:MIG-c2 23.5+1.5"},
 		{server("550"), "a=cuda:MIG-c2@1GiB b=cuda:MIG-C2@1GiB", "a=cuda:MIG-c2 1+0, b=cuda:MIG-c2 1+0"},
 	} {
 		if got, err := discoverOn(t, c.machine, c.spellings); err != nil || got != c.want {

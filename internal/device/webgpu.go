@@ -36,7 +36,7 @@ var startWebGPU = sync.OnceValues(func() (*webGPU, error) {
 	if err != nil {
 		return nil, err
 	}
-	anchor, err := ort.NewSession(ort.SessionConfig{Model: proto, Provider: w.provider()})
+	anchor, err := ort.NewSession(ort.SessionConfig{Model: proto, Outputs: []string{"y"}, Provider: w.provider()})
 	if err != nil {
 		return nil, err
 	}
