@@ -34,11 +34,17 @@ func OpenSource(ctx context.Context, model config.Model, devices []hardware.Devi
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{Config: model, File: file}
-	if err := s.measure(ctx, devices, opts); err != nil {
+	s, err := NewSource(ctx, model, file, devices, opts)
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", model.Path, err), file.Close())
 	}
 	return s, nil
+}
+
+// NewSource is OpenSource for a graph that is already open, and may have been changed since.
+func NewSource(ctx context.Context, model config.Model, file *onnx.Model, devices []hardware.Device, opts Options) (*Source, error) {
+	s := &Source{Config: model, File: file}
+	return s, s.measure(ctx, devices, opts)
 }
 
 func (s *Source) measure(ctx context.Context, devices []hardware.Device, opts Options) (err error) {
