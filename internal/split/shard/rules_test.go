@@ -1,0 +1,271 @@
+package shard_test
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tenon/tenon/internal/device"
+	"github.com/tenon/tenon/internal/device/devicetest"
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/onnx"
+	"github.com/tenon/tenon/internal/onnx/onnxtest"
+	"github.com/tenon/tenon/internal/split/shard"
+	"github.com/tenon/tenon/internal/tensor"
+)
+
+// sameAsWhole compares a sharded model with ONNX Runtime's run of the whole.
+func sameAsWhole(t *testing.T, m measured, s *shard.Sharded, devices []*device.Device, tolerance float64, inputs ...tensors) {
+	t.Helper()
+	if inputs == nil { // sizes that the profile did not see, among them those of heads
+		inputs = []tensors{{"x": onnxtest.Rows(1, 1, 1, width)}, {"x": onnxtest.Rows(2, 4, 6, width)}}
+	}
+	answers, err := run(t, s.Program, devices, inputs...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i, given := range inputs {
+		for name, want := range devicetest.RunOn(t, devices[0], m.Model, given) {
+			if err := tensor.Compare(answers[i][name], want, tolerance, tolerance); err != nil {
+				t.Errorf("request %d, output %s: %v", i, name, err)
+			}
+		}
+	}
+}
+
+func (b block) alone(t *testing.T) measured {
+	n, x := newNet(1)
+	return measure(t, n.done(b.build(n, x)))
+}
+
+// matrixBytes is what each device holds of the model's matrices, and their bytes in all.
+func matrixBytes(m measured, s *shard.Sharded) (each map[string]int64, all int64) {
+	isMatrix := func(name string) bool { return m.Stored(name) != nil && len(m.Stored(name).Shape) > 1 }
+	for _, stored := range m.Model.Graph.Initializers {
+		if isMatrix(stored.Name) {
+			all += stored.Bytes()
+		}
+	}
+	return held(s.Program, isMatrix), all
+}
+
+func TestPairsNeedOneSum(t *testing.T) {
+	devices := devicetest.CPUs(t, 3)
+	for _, b := range pairs {
+		t.Run(b.name, func(t *testing.T) {
+			m := b.alone(t)
+			s := m.shard(t, 1, 1)
+			if len(s.Exchanges) != 1 || !s.Exchanges[0].Sum {
+				t.Errorf("the exchanges are %v", s.Exchanges)
+			}
+			if each, all := matrixBytes(m, s); each["d0"] != all/2 || each["d1"] != all/2 {
+				t.Errorf("the devices hold %v of %d bytes", each, all)
+			}
+			sameAsWhole(t, m, s, devices, 1e-4)
+			sameAsWhole(t, m, m.shard(t, 1, 1, 1.5), devices, 1e-4)
+		})
+	}
+}
+
+func TestWhereNoRuleAppliesTheAnswerIsStillRight(t *testing.T) {
+	devices := devicetest.CPUs(t, 4)
+	for _, b := range others {
+		t.Run(b.name, func(t *testing.T) {
+			m := b.alone(t)
+			sameAsWhole(t, m, m.shard(t, 1, 1), devices, 1e-4)
+			sameAsWhole(t, m, m.shard(t, 1, 1, 1, 1), devices, 1e-4)
+		})
+	}
+}
+
+func TestShardsFollowHeadsAndShares(t *testing.T) {
+	for _, c := range []struct {
+		name        string
+		keys, group int64
+		shares      []float64
+		want        []int64 // each device's heads of queries, keys, values and outputs
+	}{
+		{"five heads on two devices", 5, 1, []float64{1, 1}, []int64{12, 8}},
+		{"one device three times the other", 8, 1, []float64{1, 3}, []int64{8, 24}},
+		{"a group stays with its key head", 4, 2, []float64{1, 1, 2}, []int64{6, 6, 12}},
+		{"more devices than key heads", 2, 4, []float64{1, 1, 1, 1}, []int64{6, 6, 6, 6}},
+		{"one key head for all", 1, 4, []float64{1, 1}, []int64{6, 6}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			m := block{build: func(n net, x string) string { return n.grouped(x, c.keys, c.group) }}.alone(t)
+			s := m.shard(t, c.shares...)
+			each, _ := matrixBytes(m, s)
+			const headBytes = width * 8 * 4
+			for i, want := range c.want {
+				if got := each[fmt.Sprint("d", i)]; got != want*headBytes {
+					t.Errorf("d%d holds %.2f heads' matrices, want %d", i, float64(got)/headBytes, want)
+				}
+			}
+			if len(s.Exchanges) != 1 {
+				t.Errorf("the exchanges are %v", s.Exchanges)
+			}
+			sameAsWhole(t, m, s, devicetest.CPUs(t, len(c.shares)), 1e-4)
+		})
+	}
+}
+
+func TestQuantisedWeightsAreShardedAsStored(t *testing.T) {
+	blocks := []*onnx.Attr{onnx.Int("axis", 0), onnx.Int("block_size", 8)}
+	for name, weights := range map[string]func(n net) (up, down string){
+		"int8 by channel": func(n net) (up, down string) {
+			return n.quantized(tensor.Int8, width, 64, []int64{64}), n.quantized(tensor.Int8, 64, width, []int64{64}, onnx.Int("axis", 0))
+		},
+		"int4 by blocks": func(n net) (up, down string) {
+			return n.quantized(tensor.Int4, width, 64, []int64{width / 8, 64}, blocks...), n.quantized(tensor.Int4, 64, width, []int64{8, width}, blocks...)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := block{build: func(n net, x string) string {
+				up, down := weights(n)
+				return n.Op("MatMul", n.Op("Relu", n.Op("MatMul", x, up)), down)
+			}}.alone(t)
+			s := m.shard(t, 1, 3)
+			if each, all := matrixBytes(m, s); each["d0"] != all/4 || len(s.Exchanges) != 1 {
+				t.Errorf("the devices hold %v of %d bytes, and the exchanges are %v", each, all, s.Exchanges)
+			}
+			// ONNX Runtime may round the activations to eight bits for a product with such a weight.
+			sameAsWhole(t, m, s, devicetest.CPUs(t, 2), 2e-2)
+		})
+	}
+}
+
+func TestTablesAreShardedByRows(t *testing.T) {
+	n := onnxtest.NewNet("table", 1)
+	rows := n.Op("Gather", n.Noise(1, 90, 2, 3), n.Input("ids", tensor.Int32, onnx.Dynamic("batch")))
+	n.Output(rows, "rows", tensor.Float32, onnx.Dynamic("batch"), onnx.Fixed(2), onnx.Fixed(3))
+	m, devices := measure(t, n.Model()), devicetest.CPUs(t, 3)
+	s := m.shard(t, 1, 1, 1)
+	for _, step := range s.Program.Steps[:3] {
+		if !slices.ContainsFunc(step.Model.Graph.Initializers, func(t *onnx.Tensor) bool { return slices.Equal(t.Shape, []int64{30, 2, 3}) }) {
+			t.Errorf("%s lacks a third of the rows", step.Name)
+		}
+	}
+	sameAsWhole(t, m, s, devices, 0, tensors{"ids": tensor.Vector[int32](0, 29, 30, 59, 60, 89, -1, -30, -31, -90)})
+	for _, id := range []int32{90, -91} {
+		if _, err := run(t, s.Program, devices, tensors{"ids": tensor.Vector(5, id)}); err == nil || !strings.Contains(err.Error(), fmt.Sprint("idx=", id)) {
+			t.Errorf("the id %d gives the error %v", id, err)
+		}
+	}
+}
+
+func TestOutputsMayBeAnything(t *testing.T) {
+	n, x := newNet(1)
+	hidden := n.Op("Relu", n.Dense(x, width, 40))
+	for _, name := range []string{x, hidden, n.Op("Shape", x), n.Op("Shape", hidden), n.Op("Neg", n.Noise(1, 3))} {
+		n.Graph.Outputs = append(n.Graph.Outputs, &onnx.Value{Name: name})
+	}
+	n.Graph.Outputs[0] = n.Graph.Inputs[0]
+	m := measure(t, n.done(n.Dense(hidden, 40, width)))
+	sameAsWhole(t, m, m.shard(t, 1, 1), devicetest.CPUs(t, 2), 1e-4)
+}
+
+func TestRandomAndHeavyNodesRunOnce(t *testing.T) {
+	n, x := newNet(1)
+	noisy := n.Op("Add", x, n.Op("RandomNormalLike", x))
+	heavy := n.Op("ReduceMax", n.Op("Mul", n.Op("ReduceMax", x), n.Noise(1, 1, 1, 1<<18)))
+	m := measure(t, n.done(pairs[0].build(n, n.Op("Add", noisy, heavy))))
+	counts := map[string]int{}
+	for _, step := range m.shard(t, 1, 1).Program.Steps {
+		for _, node := range step.Model.Graph.Nodes {
+			counts[node.Op]++
+		}
+	}
+	if counts["RandomNormalLike"] != 1 || counts["Mul"] != 1 || counts["Gelu"] != 2 {
+		t.Errorf("the program's operators are %v", counts)
+	}
+}
+
+func TestWhatCannotBeShardedIsRefused(t *testing.T) {
+	n, x := newNet(1)
+	bare := measure(t, n.done(n.Op("Relu", x)))
+	old := pairs[0].alone(t)
+	old.Model.Opsets[0].Version = 10
+	for want, m := range map[string]measured{"no matrix": bare, "operator set 11": old} {
+		_, err := shard.Compile(m.Order, m.profile, []shard.Run{{Hi: len(m.Nodes), Team: team(1, 1)}})
+		if !errors.Is(err, fault.ErrInput) || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error that says %q", err, want)
+		}
+	}
+}
+
+// shuffle reorders 48 or 60 columns by taking them apart and putting them back in some other way.
+func (n net) shuffle(r *rand.Rand, x string, columns int64) string {
+	factors := []int64{2, 3, 2, columns / 12}
+	r.Shuffle(len(factors), func(i, j int) { factors[i], factors[j] = factors[j], factors[i] })
+	x = n.reshape(x, 0, 0, factors[0], factors[1]*factors[2], factors[3])
+	order := []int64{0, 1}
+	for _, i := range r.Perm(3) {
+		order = append(order, int64(2+i))
+	}
+	switch x = n.transpose(x, order...); r.IntN(4) {
+	case 0:
+		x = n.OpWith("Softmax", []string{x}, onnx.Int("axis", 1+r.Int64N(4)))
+	case 1:
+		x = n.Op("Sub", x, n.Op("ReduceMean", x, n.Ints(r.Int64N(5))))
+	case 2:
+		axis := 2 + r.Int64N(3)
+		x = n.concat(axis, n.slice(x, axis, 1, 99), n.Op("Neg", n.slice(x, axis, 0, 1)))
+	}
+	return n.reshape(x, 0, 0, columns)
+}
+
+func randomNet(seed uint64) *onnx.Model {
+	r, blocks := rand.New(rand.NewPCG(seed, 1)), slices.Concat(pairs, others)
+	n, x := newNet(seed)
+	earlier := []string{x}
+	for range 2 + r.IntN(2) {
+		if r.IntN(2) == 0 {
+			x = blocks[r.IntN(len(blocks))].build(n, x)
+		} else {
+			columns := 48 + 12*r.Int64N(2)
+			x = n.Dense(x, width, columns)
+			for range 1 + r.IntN(2) {
+				x = n.shuffle(r, x, columns)
+			}
+			x = n.Dense(x, columns, width)
+		}
+		if r.IntN(2) == 0 {
+			x = n.Op("Add", x, earlier[r.IntN(len(earlier))])
+		}
+		x = n.Op("Tanh", x)
+		earlier = append(earlier, x)
+	}
+	return n.done(x)
+}
+
+// randomRuns gives the order to one team or, cut anywhere, to several that may overlap.
+func randomRuns(r *rand.Rand, places int) (runs []shard.Run) {
+	for lo := 0; lo < places; lo = runs[len(runs)-1].Hi {
+		members := team(1+r.Float64(), 1+r.Float64(), 1+3*r.Float64(), 1)
+		r.Shuffle(len(members), func(i, j int) { members[i], members[j] = members[j], members[i] })
+		run := shard.Run{Lo: lo, Hi: min(lo+1+r.IntN(2*places), places), Team: members[:1+r.IntN(4)]}
+		if lo == 0 { // so that something is divided
+			run.Hi, run.Team = max(run.Hi, places/2), members[:2+r.IntN(3)]
+		}
+		runs = append(runs, run)
+	}
+	return runs
+}
+
+func TestShardedEqualsWholeOnRandomGraphs(t *testing.T) {
+	devices := devicetest.CPUs(t, 4)
+	for seed := range uint64(40) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			r, graph := rand.New(rand.NewPCG(seed, 2)), randomNet(seed)
+			var inputs []tensors
+			if seed%4 == 0 {
+				graph, inputs = onnxtest.Random(seed, 30), []tensors{{"x": onnxtest.Rows(seed, 4, 8)}}
+			}
+			m := measure(t, graph)
+			sameAsWhole(t, m, m.compile(t, randomRuns(r, len(m.Nodes))...), devices, 2e-4, inputs...)
+		})
+	}
+}
