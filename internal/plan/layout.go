@@ -9,14 +9,16 @@ import (
 	"github.com/tenon/tenon/internal/cost"
 	"github.com/tenon/tenon/internal/program"
 	"github.com/tenon/tenon/internal/split"
+	"github.com/tenon/tenon/internal/split/shard"
 )
 
 // layout is one copy of a model on devices, however it is cut.
 type layout struct {
-	split    string
-	pieces   []piece
-	inFlight int
-	runs     []run // its steps, where it is cut by layers
+	split     string
+	pieces    []piece
+	inFlight  int
+	runs      []run            // its steps, where it is cut by layers
+	exchanges []shard.Exchange // where it is sharded
 
 	// time gives a batch's latency with no queue, and the seconds that it keeps each piece's device.
 	time    func(rows int) (latency float64, busy []float64)

@@ -32,7 +32,7 @@ func Make(devices []hardware.Device, requests []Request, opts Options) (*Plan, e
 		if err != nil {
 			return nil, err
 		}
-		p.models = append(p.models, m)
+		m.sole, p.models = len(requests) == 1 && !opts.NoCopies, append(p.models, m)
 	}
 	// Spreading by load can leave gaps too small to use, so packing tightly is the second try.
 	if err := p.placeAll(false); err != nil && (!errors.Is(err, fault.ErrFit) || len(p.models) == 1 || p.placeAll(true) != nil) {
@@ -111,7 +111,7 @@ func (p *planner) copyOntoIdle() {
 			return
 		}
 		m := slices.MaxFunc(open, func(a, b *model) int { return cmp.Compare(a.pressure(), b.pressure()) })
-		if l := m.choose(idle, false); l != nil {
+		if l, _ := m.choose(idle, false); l != nil && (!m.isLate(l) || m.isLate(m.copies[0])) {
 			m.copies = append(m.copies, l)
 			p.settle()
 		} else {

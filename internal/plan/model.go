@@ -20,17 +20,24 @@ type model struct {
 	pins    []string       // by place; nil without pins
 	matches []Pin
 
+	sole        bool                 // whether it may copy itself onto every device that it leaves idle
+	shardings   map[string]*sharding // by their runs
+	unshardable error                // why it has none, if so
+
 	maxBatch   int
 	copies     []*layout
 	passedOver []Choice
 }
 
 func newModel(req Request, rooms []*room) (*model, error) {
-	m := &model{Request: req, chain: newChain(req), sized: map[int]*sized{}}
+	m := &model{Request: req, chain: newChain(req), sized: map[int]*sized{}, shardings: map[string]*sharding{}}
 	if parts := m.Config.Parts; parts > len(rooms) {
 		return nil, fault.Input("%s: parts is %d, but there is only %s; list more with --device", m.Config.Name, parts, unit.Plural(len(rooms), "device"))
 	} else if parts > len(m.chain.links) {
 		return nil, fault.Input("%s: parts is %d, but it has only %s", m.Config.Name, parts, unit.Plural(len(m.chain.links), "node"))
+	}
+	if m.Config.Split == config.SplitTensor && len(m.Config.Place) > 0 {
+		return nil, fault.Input("%s: place pins whole layers, and split: tensor shares each among the devices; drop one of them", m.Config.Name)
 	}
 	return m, m.resolvePins(rooms)
 }
@@ -70,40 +77,17 @@ func (m *model) allowed(rooms []*room) []*room {
 func (m *model) place(rooms []*room, tight bool) (*layout, error) {
 	rooms = m.allowed(rooms)
 	for m.maxBatch = m.wantedBatch(); ; m.maxBatch /= 2 {
-		if l := m.choose(rooms, tight); l != nil {
+		if l, others := m.choose(rooms, tight); l != nil {
+			m.passedOver = others
 			return l, nil
+		}
+		if m.unshardable != nil && m.Config.Split == config.SplitTensor {
+			return nil, fault.Input("%s: %w; use split: layers", m.Config.Name, m.unshardable)
 		}
 		if m.Config.MaxBatch > 0 || m.maxBatch == 1 {
 			return nil, m.shortfall(rooms)
 		}
 	}
-}
-
-// choose is the best layout at the model's batch, or nil if none fits.
-func (m *model) choose(rooms []*room, tight bool) *layout {
-	sets := tiers(rooms)
-	if m.pins != nil { // the devices that the user named are enough, if they fit
-		sets = slices.Insert(sets, 0, filter(rooms, func(r *room) bool { return slices.Contains(m.pins, r.Name) }))
-	}
-	var q *search
-	for _, set := range sets {
-		if m.Config.Parts <= 1 {
-			// Where the GPUs cannot hold it, a CPU takes the rest, not the whole.
-			if l := m.whole(set, tight); l != nil && (m.Config.Parts == 1 || len(set) == len(sets[0])) {
-				return l
-			}
-		}
-		if m.Config.Parts == 1 || m.Config.Parts > len(set) || m.Config.Split == config.SplitTensor {
-			continue
-		}
-		if q == nil {
-			q = newSearch(m.at(m.maxBatch), rooms, m.pins)
-		}
-		if runs := q.best(set, m.Config.Parts); runs != nil {
-			return m.layered(runs)
-		}
-	}
-	return nil
 }
 
 // whole puts the model on one device: the one whose load it leaves lowest, or, when memory is tight, the fullest.

@@ -48,7 +48,7 @@ type Device struct {
 type Model struct {
 	Name     string           `json:"name"`
 	Version  int64            `json:"version"`
-	Split    string           `json:"split"` // SplitNone, "layers" or "tensor"
+	Split    string           `json:"split"` // SplitNone, "layers", "tensor" or SplitMixed
 	Parts    []Part           `json:"parts"` // of every copy
 	Copies   int              `json:"copies"`
 	MaxBatch int              `json:"max_batch"`
@@ -75,8 +75,11 @@ type Model struct {
 	Runs []split.Run `json:"-"`
 }
 
-// SplitNone is the Split of a model that is whole on one device.
-const SplitNone = "none"
+// The values of Split that a plan adds to those of tenon.yaml.
+const (
+	SplitNone  = "none"  // whole on one device
+	SplitMixed = "mixed" // by layers, but for those too large for a device, which are split by tensors
+)
 
 // Part is the share of one copy of a model that one device holds.
 type Part struct {

@@ -7,6 +7,7 @@ import (
 	"sort"
 	"strings"
 
+	"github.com/tenon/tenon/internal/config"
 	"github.com/tenon/tenon/internal/fault"
 	"github.com/tenon/tenon/internal/unit"
 )
@@ -60,7 +61,7 @@ func describe(rooms []*room) string {
 // remedies lists changes that were each tried, and each make the model fit.
 func (m *model) remedies(rooms []*room, largest *room, needed int64) (remedies []string) {
 	q := newSearch(m.at(m.maxBatch), rooms, m.pins)
-	fits := func(rooms []*room) bool { return q.best(rooms, m.Config.Parts) != nil }
+	fits := func(rooms []*room) bool { return m.couldSplit(q, rooms, m.maxBatch) }
 	// Sizes are tried in steps of the last figure printed, so that the size printed is one that was tried.
 	least := func(enough func(bytes int64) bool) (string, bool) {
 		sizes := printableSizes(4 * needed)
@@ -89,11 +90,20 @@ func (m *model) remedies(rooms []*room, largest *room, needed int64) (remedies [
 		remedies = append(remedies, "give "+who+" "+size+" more")
 	}
 	for rows := m.maxBatch / 2; rows > 0 && m.Training == nil; rows /= 2 {
-		if newSearch(m.at(rows), rooms, m.pins).best(rooms, m.Config.Parts) != nil {
+		if m.couldSplit(newSearch(m.at(rows), rooms, m.pins), rooms, rows) {
 			return append(remedies, fmt.Sprint("lower max_batch to ", rows))
 		}
 	}
 	return remedies
+}
+
+// couldSplit reports whether a batch of these rows fits the rooms, by layers or by tensors as far as each is allowed.
+func (m *model) couldSplit(q *search, rooms []*room, rows int) bool {
+	sizes := m.teamSizes(len(rooms))
+	if (sizes == nil || m.Config.Split != config.SplitTensor) && q.best(rooms, m.Config.Parts) != nil {
+		return true
+	}
+	return sizes != nil && m.tensorSplit(rooms, sizes[len(sizes)-1], rows) != nil
 }
 
 // printableSizes is the rising sizes of three figures, from 1 KiB up to the first at or past a limit.

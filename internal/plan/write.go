@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/tenon/tenon/internal/split/shard"
 	"github.com/tenon/tenon/internal/unit"
 )
 
@@ -116,6 +117,10 @@ func (m *model) annotate(out *Model, devices int) {
 	}
 	if first := m.copies[0]; len(first.runs) > len(first.pieces) {
 		note("it runs in %d short steps, so that the models beside it need not wait for a whole run", len(first.runs))
+	}
+	if exchanges := m.copies[0].exchanges; exchanges != nil {
+		sums := len(slices.DeleteFunc(slices.Clone(exchanges), func(e shard.Exchange) bool { return !e.Sum }))
+		note("each run makes %s and %s across its devices", unit.Plural(sums, "sum"), unit.Plural(len(exchanges)-sums, "gather"))
 	}
 	if out.DevicesNeeded > devices {
 		note("its peak of %s requests a second needs %s, and it has %d", unit.Count(int64(out.PeakRate)), unit.Plural(out.DevicesNeeded, "device"), devices)

@@ -231,7 +231,8 @@ func (w *walk) trace(from int, recipes []*recipe) map[int]int64 {
 	shared := func(name string) bool {
 		return name != "" && slices.ContainsFunc(w.readers[name], func(reader int) bool { return !passed[reader] })
 	}
-	for place := from; place >= 0 && w.teams[place] == w.teams[from]; place-- {
+	earliest := len(w.Model.Graph.Nodes) // the first node, by index, of which a part is wanted
+	for place := from; place == from || place >= 0 && w.Nodes[place] >= earliest && w.teams[place] == w.teams[from]; place-- {
 		n := w.Node(place)
 		if place < from {
 			if recipes = w.narrowAt(place, wants); recipes == nil || slices.ContainsFunc(n.Outputs, shared) {
@@ -240,6 +241,11 @@ func (w *walk) trace(from int, recipes []*recipe) map[int]int64 {
 		}
 		passed[place] = true
 		w.pass(place, recipes, wants)
+		for _, name := range n.Inputs {
+			if writer, ok := w.writers[name]; ok && wants[name].extent == part {
+				earliest = min(earliest, writer)
+			}
+		}
 		if p := w.products[place]; p != nil && !p.table && w.lightens(place, recipes[0]) {
 			held[place] = w.weigh(n.Inputs[p.weight], recipes[0].needs[p.weight])
 		}

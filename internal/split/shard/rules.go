@@ -71,7 +71,7 @@ func init() {
 // narrow finds how to compute just what is wanted of a node's outputs. It is nil if the node must run whole.
 func (g *graph) narrow(n *onnx.Node, wants map[string]piece) (recipes []*recipe) {
 	r := rules[n.Op]
-	if r == nil || n.Domain != "" || !g.ranked(n) || !slices.ContainsFunc(n.Outputs, func(name string) bool { return wants[name].extent == part }) {
+	if r == nil || n.Domain != "" || !slices.ContainsFunc(n.Outputs, func(name string) bool { return wants[name].extent == part }) || !g.ranked(n) {
 		return nil
 	}
 	for i, name := range n.Outputs {

@@ -42,7 +42,6 @@ type Sharded struct {
 	// They have one table of Tensors, which also holds the program's.
 	Profiles  []*cost.Profile
 	Exchanges []Exchange
-	Nodes     map[string][]int // by device: the nodes, by index in the graph, of which it computes all or part
 }
 
 // Exchange is a place where the devices put their results together.
@@ -60,14 +59,11 @@ func Compile(o *split.Order, profile *cost.Profile, runs []Run) (*Sharded, error
 	w := newWalk(g, runs)
 	tasks := w.assign()
 	e := newEmitter(g, len(w.devices))
-	s := &Sharded{Nodes: map[string][]int{}}
+	s := &Sharded{}
 	for place, t := range tasks {
 		e.task(place, t)
 		if t.division != nil {
 			s.Exchanges = append(s.Exchanges, Exchange{o.Nodes[place], t.division.sum})
-		}
-		for _, j := range t.jobs {
-			s.Nodes[w.devices[j.device]] = append(s.Nodes[w.devices[j.device]], o.Nodes[place])
 		}
 	}
 	if len(s.Exchanges) == 0 {

@@ -1,0 +1,179 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/tenon/tenon/internal/config"
+	"github.com/tenon/tenon/internal/unit"
+)
+
+const (
+	// clearGain is how much better a more intricate split must be, as the estimates are rough.
+	clearGain = 1.1
+	// widestTeam is the most devices for which a tensor split is tried at every number. Each sends to every other.
+	widestTeam = 8
+)
+
+// candidate is one way to place a model.
+type candidate struct {
+	Choice
+	place  func(rooms []*room) *layout // nil if it does not fit
+	layout *layout
+	merit  float64 // its capacity, for each device where others could use the rest
+	late   bool
+}
+
+// choose is the best layout at the model's batch, or nil if none fits, and the ways that it passed over.
+func (m *model) choose(rooms []*room, tight bool) (*layout, []Choice) {
+	sets := tiers(rooms)
+	if m.pins != nil { // the devices that the user named are enough, if they fit
+		sets = slices.Insert(sets, 0, filter(rooms, func(r *room) bool { return slices.Contains(m.pins, r.Name) }))
+	}
+	for _, set := range sets {
+		// Where the GPUs cannot hold it, a CPU takes the rest, not the whole.
+		candidates := m.candidates(set, tight, m.Config.Parts == 1 || len(set) == len(sets[0]))
+		if best := m.best(candidates); best != nil {
+			return best.layout, m.explain(candidates, best)
+		}
+	}
+	return nil, nil
+}
+
+// candidates weighs each way that the model's settings allow, the simplest first.
+func (m *model) candidates(rooms []*room, tight, whole bool) (all []*candidate) {
+	parts := m.Config.Parts
+	add := func(split string, devices int, place func([]*room) *layout) bool {
+		c := &candidate{Choice: Choice{Split: split, Devices: devices}, place: place}
+		m.weigh(c, rooms)
+		all = append(all, c)
+		return c.layout != nil
+	}
+	if parts <= 1 && whole {
+		// Pins and training are not weighed: they get the simplest layout that fits.
+		if add(SplitNone, 1, func(rooms []*room) *layout { return m.whole(rooms, tight) }) && (m.pins != nil || m.Training != nil) {
+			return all
+		}
+	}
+	if parts == 1 || parts > len(rooms) || len(rooms) < 2 && m.pins == nil {
+		return all
+	}
+	if m.Config.Split != config.SplitTensor {
+		add(config.SplitLayers, cmp.Or(parts, len(rooms)), m.layerSplit)
+	}
+	for _, devices := range m.teamSizes(len(rooms)) {
+		if m.Config.Split != config.SplitTensor {
+			add(SplitMixed, devices, func(rooms []*room) *layout { return m.mixedSplit(rooms, devices, m.maxBatch) })
+		}
+		add(config.SplitTensor, devices, func(rooms []*room) *layout { return m.tensorSplit(rooms, devices, m.maxBatch) })
+	}
+	return all
+}
+
+func (m *model) layerSplit(rooms []*room) *layout {
+	if runs := newSearch(m.at(m.maxBatch), rooms, m.pins).best(rooms, m.Config.Parts); runs != nil {
+		return m.layered(runs)
+	}
+	return nil
+}
+
+// teamSizes is the numbers of devices, of so many, over which the model may be sharded.
+func (m *model) teamSizes(rooms int) (sizes []int) {
+	switch {
+	case m.Config.Split == config.SplitLayers || m.pins != nil || m.Training != nil || m.Config.Parts == 1 || rooms < 2:
+		return nil
+	case m.Config.Parts > 1:
+		return []int{m.Config.Parts}
+	}
+	for size := 2; size < min(rooms, mostRooms); size++ {
+		if size <= widestTeam || size&(size-1) == 0 {
+			sizes = append(sizes, size)
+		}
+	}
+	return append(sizes, min(rooms, mostRooms))
+}
+
+// weigh places a candidate and, where the model has the rooms to itself, as many copies as would follow.
+func (m *model) weigh(c *candidate, rooms []*room) {
+	if c.layout = c.place(rooms); c.layout == nil {
+		return
+	}
+	first := m.serve(c.layout)
+	c.Split, c.Devices, c.Copies = c.layout.split, len(c.layout.rooms()), 1
+	c.LatencyMS, c.Capacity, c.late = first.latency*1e3, first.capacity, m.isLate(c.layout)
+	if c.merit = c.Capacity / float64(c.Devices); !m.sole || !m.isFree() {
+		return
+	}
+	for l := c.layout; ; c.Copies++ {
+		used := l.rooms()
+		rooms = filter(rooms, func(r *room) bool { return !slices.Contains(used, r) })
+		if len(rooms) < c.Devices {
+			break
+		}
+		if l = c.place(rooms); l == nil {
+			break
+		}
+		c.Capacity += m.serve(l).capacity
+	}
+	c.merit = c.Capacity
+}
+
+func (m *model) isLate(l *layout) bool {
+	latency, _ := l.time(1)
+	return m.Config.SLO > 0 && latency >= m.Config.SLO.Seconds()
+}
+
+// best has the highest throughput of those that fit and meet the SLO. If none meets it, it is the quickest.
+func (m *model) best(candidates []*candidate) (best *candidate) {
+	for _, c := range candidates {
+		switch {
+		case c.layout == nil:
+		case best == nil, m.overrules(c, best), best.late && !c.late:
+			best = c
+		case c.late && best.late && clearGain*c.LatencyMS < best.LatencyMS, !c.late && c.merit > clearGain*best.merit:
+			best = c
+		}
+	}
+	return best
+}
+
+// overrules reports whether c is the tensor split that the user asked for, and other is not.
+func (m *model) overrules(c, other *candidate) bool {
+	return m.Config.Split == config.SplitTensor && c.Split == config.SplitTensor && other.Split != config.SplitTensor
+}
+
+// explain gives each other candidate with the reason that it lost. Of those that do not fit, it keeps the widest of a kind.
+func (m *model) explain(candidates []*candidate, best *candidate) (choices []Choice) {
+	for i, c := range candidates {
+		wider := slices.ContainsFunc(candidates[i+1:], func(other *candidate) bool { return other.Split == c.Split && other.layout == nil })
+		repeated := c != candidates[0] && c.Split == SplitNone // the best cut by layers was no cut
+		if c == best || repeated || c.layout == nil && (wider || c.Split == SplitMixed) {
+			continue
+		}
+		choice := c.Choice
+		choice.Reason = m.reason(c, best)
+		choices = append(choices, choice)
+	}
+	return choices
+}
+
+func (m *model) reason(c, best *candidate) string {
+	each := " for each device"
+	if m.sole || !m.isFree() {
+		each = ""
+	}
+	switch {
+	case c.layout == nil && c.Split == config.SplitTensor && m.unshardable != nil:
+		return m.unshardable.Error()
+	case c.layout == nil:
+		return "it does not fit"
+	case m.overrules(best, c):
+		return "split is tensor"
+	case c.late:
+		return "it misses the SLO of " + unit.Duration(m.Config.SLO)
+	case c.merit < 0.995*best.merit:
+		return fmt.Sprintf("%.0f%% less throughput%s", 100*(1-c.merit/best.merit), each)
+	}
+	return "a simpler split has nearly its throughput" + each
+}
