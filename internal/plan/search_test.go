@@ -134,10 +134,10 @@ func TestASpanCountsWhatIsAliveAndEachWeightOnce(t *testing.T) {
 		lo, hi int
 		want   span
 	}{
-		{0, 5, span{weights: matrix, inputs: one, outputs: one, peak: 3 * one, written: 5 * one}},
-		{0, 2, span{weights: matrix, inputs: one, outputs: 2 * one, peak: 2 * one, written: 2 * one}},
-		{2, 4, span{weights: matrix, inputs: one, outputs: one, peak: 2 * one, written: 2 * one}}, // a skips it
-		{4, 5, span{inputs: 2 * one, outputs: one, peak: one, written: one}},
+		{0, 5, span{weights: matrix, inputs: one, outputs: one, peak: 3 * one}},
+		{0, 2, span{weights: matrix, inputs: one, outputs: 2 * one, peak: 2 * one}},
+		{2, 4, span{weights: matrix, inputs: one, outputs: one, peak: 2 * one}}, // a skips it
+		{4, 5, span{inputs: 2 * one, outputs: one, peak: one}},
 	} {
 		got := s.span(gpu, c.lo, c.hi)
 		if got.weights != c.want.weights || got.inputs != c.want.inputs || got.outputs != c.want.outputs || got.peak != c.want.peak {
