@@ -69,18 +69,23 @@ func TestAutoTakesATensorSplitOnlyWhenNothingElseMeetsTheSLO(t *testing.T) {
 	}
 }
 
-func TestATensorSplitIsNoWiderThanTheSLONeeds(t *testing.T) {
+func TestATensorSplitIsCopiedButNoCopyIsLate(t *testing.T) {
 	request := transformer(t)
 	whole := made(t, cards(unit.GiB), request).Models[0].LatencyMS
 	for _, c := range []struct {
-		devices       int
-		slo           float64 // of one device's time
-		copies, parts int
-	}{{3, 0.9, 1, 2}, {4, 0.4, 1, 4}, {8, 0.4, 2, 8}} {
+		devices int
+		slo     float64 // of one device's time
+		copies  int
+	}{{3, 0.9, 1}, {4, 0.4, 1}, {8, 0.9, 2}} {
 		devices := cards(slices.Repeat([]int64{unit.GiB}, c.devices)...)
 		m := made(t, devices, request.with(config.Model{SLO: fromMS(c.slo * whole)})).Models[0]
-		if m.Split != config.SplitTensor || m.Copies != c.copies || len(m.Parts) < c.parts || m.LatencyMS > m.SLOMS {
+		if m.Split != config.SplitTensor || m.Copies != c.copies || m.LatencyMS > m.SLOMS {
 			t.Errorf("%+v: got %d copies in %d parts of %s, at %.2f of the time", c, m.Copies, len(m.Parts), m.Split, m.LatencyMS/whole)
+		}
+		for _, other := range m.PassedOver {
+			if other.Capacity > clearGain*m.Capacity {
+				t.Errorf("%+v: it answers %.0f a second, and passed over %+v", c, m.Capacity, other)
+			}
 		}
 	}
 }
