@@ -2,8 +2,10 @@
 package testenv
 
 import (
+	"net"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 )
 
@@ -41,3 +43,21 @@ func Shared(tb testing.TB, elem ...string) string {
 	}
 	return path
 }
+
+// FreeAddress is a loopback address on which nothing listens now, for a child process's server.
+func FreeAddress(tb testing.TB) string {
+	tb.Helper()
+	for {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			tb.Fatal(err)
+		}
+		listener.Close()
+		if _, repeated := handedOut.LoadOrStore(listener.Addr().String(), true); !repeated {
+			return listener.Addr().String()
+		}
+	}
+}
+
+// handedOut keeps two servers that have not started yet from being given one address.
+var handedOut sync.Map
