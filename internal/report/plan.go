@@ -76,10 +76,10 @@ func partLayers(m *plan.Model, part plan.Part) string {
 		return "all"
 	}
 	if len(part.Layers) > 0 {
-		texts = append(texts, someOf(ranges(part.Layers), 6))
+		texts = append(texts, brief(part.Layers))
 	}
 	if len(part.Partly) > 0 {
-		texts = append(texts, "part of "+someOf(ranges(part.Partly), 3))
+		texts = append(texts, "part of "+brief(part.Partly))
 	}
 	return strings.Join(texts, "; ")
 }
@@ -107,7 +107,7 @@ func planPins(p *plan.Plan) Table {
 	t := Table{Header: []string{"Model", "Pin", "Device", "Matched"}}
 	for _, m := range p.Models {
 		for _, pin := range m.Pins {
-			matched := someOf(ranges(pin.Layers), 6)
+			matched := brief(pin.Layers)
 			if matched == "" {
 				matched = "only what earlier pins took"
 			}
@@ -165,6 +165,16 @@ func arrangement(split string, devices, copies int) string {
 		text += fmt.Sprintf(", %d copies", copies)
 	}
 	return text
+}
+
+// brief lists layers within a table's column. Of a long list it keeps the ends, which are where the cuts are.
+func brief(layers []string) string {
+	const width = 60
+	list := ranges(layers)
+	if text := strings.Join(list, ", "); len(text) <= width || len(list) <= 2 {
+		return text
+	}
+	return fmt.Sprintf("%s, (%d more), %s", list[0], len(list)-2, list[len(list)-1])
 }
 
 // ranges joins neighbours that count up, as a pattern would: layer.0 to layer.2 become layer.{0..2}.
