@@ -1,0 +1,154 @@
+// Package tenon runs ONNX models in this process, cut over as many devices as they need.
+//
+// It is tenon serve without the network: the same planning, batching and deadlines.
+// It needs cgo, and finds or installs ONNX Runtime on first use.
+package tenon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/tenon/tenon/internal/config"
+	"github.com/tenon/tenon/internal/dataset/npy"
+	"github.com/tenon/tenon/internal/engine"
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/fleet"
+	"github.com/tenon/tenon/internal/hardware"
+	"github.com/tenon/tenon/internal/sched"
+	"github.com/tenon/tenon/internal/tensor"
+)
+
+// The kinds of error, for errors.Is.
+var (
+	// ErrInput is a bad file, setting or request.
+	ErrInput = fault.ErrInput
+	// ErrFit is a model that does not fit its devices.
+	ErrFit = fault.ErrFit
+	// ErrRefused is a request turned away for load or for its deadline. It may be sent again.
+	ErrRefused = errors.New("refused")
+)
+
+// Options override the settings of every model that Open finds. All may be left out.
+type Options struct {
+	Devices  []string       // each "[NAME=]DEVICE[@MEMORY]", such as "cuda:0@14GiB"; default: every CUDA device, else the CPU
+	SLO      time.Duration  // the p99 latency to keep, which is also the default deadline
+	MaxBatch int            // the most rows in a request; default: 32, less if only that fits
+	MaxDims  map[string]int // the largest size of each other dynamic axis; default: 128
+	Log      *slog.Logger   // default: slog.Default()
+}
+
+// Engine is a set of loaded models. It is safe for concurrent use, and batches concurrent requests.
+type Engine struct{ fleet *fleet.Fleet }
+
+// Open plans and loads the models at path: an .onnx file, a tenon.yaml, a folder that holds either,
+// or a Triton model repository. The context bounds only the loading.
+func Open(ctx context.Context, path string, options Options) (*Engine, error) {
+	cfg, err := options.load(path)
+	if err != nil {
+		return nil, err
+	}
+	if options.Log == nil {
+		options.Log = slog.Default()
+	}
+	for _, warning := range cfg.Warnings {
+		options.Log.Warn(warning)
+	}
+	draft, err := fleet.Prepare(ctx, cfg, fleet.Options{Sample: npy.Load, Log: options.Log})
+	if err != nil {
+		return nil, err
+	}
+	loaded, err := draft.Start(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &Engine{loaded}, nil
+}
+
+func (o Options) load(path string) (*config.Config, error) {
+	var settings []config.Setting
+	if o.SLO != 0 {
+		settings = append(settings, config.Setting{Key: "slo", Value: o.SLO.String()})
+	}
+	if o.MaxBatch != 0 {
+		settings = append(settings, config.Setting{Key: "max_batch", Value: strconv.Itoa(o.MaxBatch)})
+	}
+	for axis, size := range o.MaxDims {
+		settings = append(settings, config.Setting{Key: "max_dims", Value: fmt.Sprint(axis, "=", size)})
+	}
+	cfg, err := config.Load(path, settings...)
+	if err != nil || len(o.Devices) == 0 {
+		return cfg, err
+	}
+	cfg.Devices, err = hardware.ParseSpecs(o.Devices)
+	return cfg, err
+}
+
+// Infer runs the latest version of a model on inputs given by name, and returns all its outputs.
+// The name may be empty if there is one model. If ctx has a deadline that cannot be met, the
+// request is refused at once. The inputs must not change until Infer returns.
+func (e *Engine) Infer(ctx context.Context, model string, inputs map[string]Tensor) (map[string]Tensor, error) {
+	m, err := e.find(model)
+	if err != nil {
+		return nil, err
+	}
+	var request engine.Request
+	if request.Inputs, err = inOrder(m.Inputs, inputs); err != nil {
+		return nil, fault.Input("%s: %w", m.Config.Name, err)
+	}
+	if end, ok := ctx.Deadline(); ok && (m.Config.Deadline == 0 || time.Until(end) < m.Config.Deadline) {
+		request.Deadline = end
+	}
+	reply, err := m.Infer(ctx, request)
+	if _, refused := errors.AsType[*sched.Refusal](err); refused {
+		return nil, fmt.Errorf("%w: %w", ErrRefused, err)
+	} else if err != nil {
+		return nil, err
+	}
+	outputs := make(map[string]Tensor, len(m.Outputs))
+	for i, spec := range m.Outputs {
+		outputs[spec.Name] = fromInternal(reply.Outputs[i])
+	}
+	return outputs, nil
+}
+
+func (e *Engine) find(name string) (*fleet.Model, error) {
+	if m, ok := e.fleet.Model(name, 0); ok {
+		return m, nil
+	}
+	var names []string
+	for _, m := range e.fleet.Models() {
+		names = append(names, m.Config.Name)
+	}
+	if names = slices.Compact(names); name == "" && len(names) == 1 {
+		return e.find(names[0])
+	}
+	return nil, fault.Input("there is no model %q; the models are %q", name, names)
+}
+
+func inOrder(specs []tensor.Spec, inputs map[string]Tensor) ([]tensor.Tensor, error) {
+	ordered := make([]tensor.Tensor, len(specs))
+	for i, spec := range specs {
+		given, ok := inputs[spec.Name]
+		if !ok {
+			return nil, fmt.Errorf("input %q is missing; it takes %s", spec.Name, spec)
+		}
+		var err error
+		if ordered[i], err = given.internal(); err != nil {
+			return nil, fmt.Errorf("input %q: %w", spec.Name, err)
+		}
+	}
+	for name := range inputs {
+		if !slices.ContainsFunc(specs, func(s tensor.Spec) bool { return s.Name == name }) {
+			return nil, fmt.Errorf("it has no input %q", name)
+		}
+	}
+	return ordered, nil
+}
+
+// Close finishes the requests under way, and frees the models and their devices.
+func (e *Engine) Close() { e.fleet.Close() }
