@@ -20,6 +20,8 @@ type Options struct {
 	GPUs     []string // hardware that is not here, such as 4xT4, to plan for in place of the devices
 	TF32     bool
 	NoCopies bool // leave idle devices idle
+	// QueueBytes bounds each model's requests; 0 is the engine's default.
+	QueueBytes int64
 	// Sample reads the file that a model's sample key names.
 	Sample func(path string) (map[string]tensor.Tensor, error)
 	Log    *slog.Logger
@@ -55,6 +57,15 @@ func Prepare(ctx context.Context, cfg *config.Config, opts Options) (*Draft, err
 		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
+}
+
+// NewDraft plans models that are open already, for a caller that tries several settings.
+func NewDraft(devices []hardware.Device, sources []*Source, opts Options) (*Draft, error) {
+	planned, err := planSources(devices, sources, opts)
+	if err != nil {
+		return nil, err
+	}
+	return &Draft{Plan: planned, Devices: devices, Sources: sources, options: opts}, nil
 }
 
 // FindDevices resolves the listed devices. With Options.GPUs, those take the place of the listed GPUs;

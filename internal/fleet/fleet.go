@@ -72,7 +72,7 @@ func openDevice(info hardware.Device, opts Options) (*device.Device, error) {
 func (f *Fleet) load(ctx context.Context, s *Source, placed *plan.Model) (*Model, error) {
 	loaded, err := f.engine.Load(ctx, engine.Spec{
 		Name: placed.Name, Copies: placed.Programs, Inputs: placed.Inputs, Outputs: placed.Outputs,
-		MaxBatch: placed.MaxBatch, Mergeable: placed.Merged, InFlight: placed.InFlight,
+		MaxBatch: placed.MaxBatch, Mergeable: placed.Merged, InFlight: placed.InFlight, QueueBytes: f.options.QueueBytes,
 		SLO: s.Config.SLO, Deadline: s.Config.Deadline, Rate: s.Config.Rate,
 		Warm: s.warmups(placed.MaxBatch),
 	})
