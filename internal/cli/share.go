@@ -88,7 +88,7 @@ func (f *shareFlags) run(cmd *cobra.Command, path string) error {
 }
 
 func (f *shareFlags) options(cfg *config.Config) (opts share.Options, err error) {
-	opts = share.Options{Isolate: f.isolate, Measure: f.measure, Duration: f.duration, Log: slog.Default()}
+	opts = share.Options{Isolate: f.isolate, Measure: f.measure, Duration: f.duration, Sample: fleetOptions().Sample, Log: slog.Default()}
 	if f.duration < 100*time.Millisecond || f.duration > time.Hour {
 		return opts, fault.Input("--duration must be from 100ms to 1h, not %s", f.duration)
 	}

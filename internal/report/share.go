@@ -59,7 +59,7 @@ func shareAdvice(r *share.Result) []Callout {
 		models, operators = append(models, f.Model), append(operators, f.Operators...)
 	}
 	if slices.Sort(operators); len(models) > 0 {
-		advice = append(advice, Callout{Warn, fmt.Sprintf("CUDA has no kernel for %s, so on a GPU %s would still run partly on the CPU, with copies both ways.",
+		advice = append(advice, Callout{Warn, fmt.Sprintf("CUDA has no kernel for %s as used in %s, so on a GPU those still run on the CPU, with copies both ways.",
 			share.Some(slices.Compact(operators)), share.Some(models))})
 	}
 	for _, note := range r.Notes {
@@ -98,7 +98,8 @@ func modesTable(h share.Hardware, title string) Table {
 		}
 		quiet, noisy := p.Worst()
 		t.AddToned(tone, string(p.Mode), fmt.Sprint(p.GPUs), fewest,
-			againstSLO(quiet.P99, quiet.SLO, quiet.Met), againstSLO(noisy.NoisyP99, noisy.SLO, p.Isolated), string(p.Evidence), layout)
+			marked(againstSLO(quiet.P99, quiet.SLO), quiet.Met, quiet.Refused),
+			marked(againstSLO(noisy.NoisyP99, noisy.SLO), noisy.NoisyMet, noisy.NoisyRefused), string(p.Evidence), layout)
 	}
 	return t
 }
@@ -110,18 +111,22 @@ func shareTime(ms float64) string {
 	return unit.Duration(time.Duration(ms * float64(time.Millisecond)))
 }
 
-func marked(text string, met bool) string {
-	if !met {
-		return text + " late"
+// marked says how a p99 misses its SLO, if it does.
+func marked(text string, met bool, refused float64) string {
+	switch {
+	case met:
+		return text
+	case refused > 0.01:
+		return fmt.Sprintf("%s, %s refused", text, Percent(refused))
 	}
-	return text
+	return text + " late"
 }
 
-func againstSLO(p99, slo float64, met bool) string {
+func againstSLO(p99, slo float64) string {
 	if slo == 0 {
-		return marked(shareTime(p99), met)
+		return shareTime(p99)
 	}
-	return marked(fmt.Sprintf("%s of %s", shareTime(p99), shareTime(slo)), met)
+	return fmt.Sprintf("%s of %s", shareTime(p99), shareTime(slo))
 }
 
 // layoutOf sums up how a plan uses its devices.
@@ -206,7 +211,10 @@ func latencyTable(h share.Hardware, p share.Plan, most int) Table {
 		} else if !m.NoisyMet {
 			tone = Warn
 		}
-		row := []string{m.label(), shareTime(m.SLO), fmt.Sprint(m.Copies), marked(shareTime(m.P99), m.Met), marked(shareTime(m.NoisyP99), m.NoisyMet), cmp.Or(m.Noisiest, "-")}
+		row := []string{
+			m.label(), shareTime(m.SLO), fmt.Sprint(m.Copies), marked(shareTime(m.P99), m.Met, m.Refused),
+			marked(shareTime(m.NoisyP99), m.NoisyMet, m.NoisyRefused), cmp.Or(m.Noisiest, "-"),
+		}
 		if measured {
 			row = append(row, shareTime(m.PredictedP99), shareTime(m.PredictedNoisyP99), unit.Count(int64(m.Requests)))
 		}

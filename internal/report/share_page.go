@@ -42,7 +42,7 @@ func SharingPage(r *share.Result, path string) Page {
 func shareStats(h share.Hardware, best share.Plan, cpu share.CPUAdvice) Stats {
 	devices := Stat{Label: devicesHeader(h), Value: fmt.Sprint(best.GPUs), Hint: "under " + string(best.Mode), Tone: Good}
 	if alone := h.Plan(share.Dedicated); alone != nil && alone.GPUs > best.GPUs {
-		devices.Hint = fmt.Sprintf("against %d with none shared", alone.GPUs)
+		devices.Hint = fmt.Sprintf("instead of %d", alone.GPUs)
 	}
 	quiet, noisy := best.Worst()
 	flood := Stat{Label: "Beside a flood", Value: shareTime(noisy.NoisyP99), Hint: noisy.Name + ", " + string(best.Evidence)}

@@ -167,7 +167,7 @@ func TestRequiringIsolationMakesFloodsBinding(t *testing.T) {
 	h := Hardware{Modes: []Plan{planFor(t, madePlanner(t, "T4", false, quick, rare), Packed)}}
 	h.Modes = append(h.Modes, planFor(t, madePlanner(t, "T4", false, quick, rare), Dedicated))
 	h.recommend()
-	if want := "packed meets every SLO on 1 GPU, where dedicated needs 2; but a flood of b0 would make a0 late, which dedicated prevents on 2 GPUs."; h.Reason != want {
+	if want := "packed meets every SLO on 1 GPU, where dedicated needs 2; but a flood of b0 would make a0 miss its SLO, which dedicated prevents on 2 GPUs."; h.Reason != want {
 		t.Errorf("got %q", h.Reason)
 	}
 	if plan := planFor(t, madePlanner(t, "T4", true, quick, rare), Packed); plan.GPUs != 2 {

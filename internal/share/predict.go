@@ -33,7 +33,8 @@ type group struct {
 type latency struct {
 	p99       time.Duration
 	met       bool
-	neighbour string // the one that flooded, if any
+	refused   float64 // the share of requests
+	neighbour string  // the one that flooded, if any
 	requests  int
 }
 
@@ -251,7 +252,9 @@ func pool(streams []stream, kinds []int, times [][]time.Duration) []latency {
 		}
 		// A stream too rare to have sent anything still takes a run.
 		p99 := cmp.Or(percentile(times[i], 0.99), streams[i].runs.at(1).Mean)
+		answered, _ := slices.BinarySearch(times[i], never)
 		got[i] = latency{p99: p99, met: p99 <= streams[i].target(), requests: max(len(times[i]), 1)}
+		got[i].refused = float64(len(times[i])-answered) / float64(got[i].requests)
 	}
 	return got
 }

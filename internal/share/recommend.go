@@ -42,6 +42,7 @@ func (p *predictor) describe(mode Mode, a *arrangement) Plan {
 		plan.Models = append(plan.Models, ModelPlan{
 			Name: t.Name, SLO: milliseconds(t.SLO), Copies: copies[m], P99: milliseconds(quiet.p99), Met: quiet.met,
 			NoisyP99: milliseconds(noisy.p99), NoisyMet: noisy.met, Noisiest: noisy.neighbour,
+			Refused: quiet.refused, NoisyRefused: noisy.refused,
 		})
 	}
 	return plan
@@ -66,15 +67,17 @@ func compareUse(a, aSLO, b, bSLO float64) int {
 // walled reports whether hardware keeps the mode's models apart, in memory and faults as well as in time.
 func (m Mode) walled() bool { return m == Dedicated || m == MIG }
 
+// first sorts true before false.
+func first(is bool) int {
+	if is {
+		return 0
+	}
+	return 1
+}
+
 // better orders plans: the fewest GPUs, then those that survive a flood, then those that hardware
 // isolates, then the lowest p99 beside a flood.
 func better(a, b Plan) int {
-	first := func(is bool) int {
-		if is {
-			return 0
-		}
-		return 1
-	}
 	_, aWorst := a.Worst()
 	_, bWorst := b.Worst()
 	return cmp.Or(
@@ -155,7 +158,7 @@ func (h *Hardware) caveat(ranked []Plan) string {
 		return ""
 	}
 	victim := ranked[0].Models[slices.IndexFunc(ranked[0].Models, func(m ModelPlan) bool { return !m.NoisyMet })]
-	text := fmt.Sprintf("; but a flood of %s would make %s late", victim.Noisiest, victim.Name)
+	text := fmt.Sprintf("; but a flood of %s would make %s miss its SLO", victim.Noisiest, victim.Name)
 	if i := slices.IndexFunc(ranked, func(p Plan) bool { return p.Isolated }); i >= 0 {
 		text += fmt.Sprintf(", which %s prevents on %s", ranked[i].Mode, h.Count(ranked[i].GPUs))
 	}

@@ -1,6 +1,7 @@
 package share
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -115,6 +116,10 @@ type ModelPlan struct {
 	NoisyMet bool    `json:"meets_slo_noisy"`
 	Noisiest string  `json:"noisiest_neighbour,omitempty"` // whose flood gave NoisyP99
 
+	// The shares of requests refused for their deadlines. Over 1% misses the SLO, and the p99 is then that with refusing turned off.
+	Refused      float64 `json:"refused"`
+	NoisyRefused float64 `json:"refused_noisy"`
+
 	// Beside measured figures:
 	Requests          int     `json:"requests,omitempty"` // behind P99
 	PredictedP99      float64 `json:"predicted_p99_ms,omitempty"`
@@ -124,10 +129,13 @@ type ModelPlan struct {
 // Worst gives the models that come nearest to their SLOs, or furthest past them, quiet and beside a flood.
 // The plan must have models.
 func (p *Plan) Worst() (quiet, noisy ModelPlan) {
-	by := func(p99 func(ModelPlan) float64) ModelPlan {
-		return slices.MaxFunc(p.Models, func(a, b ModelPlan) int { return compareUse(p99(a), a.SLO, p99(b), b.SLO) })
-	}
-	return by(func(m ModelPlan) float64 { return m.P99 }), by(func(m ModelPlan) float64 { return m.NoisyP99 })
+	quiet = slices.MaxFunc(p.Models, func(a, b ModelPlan) int {
+		return cmp.Or(first(a.Met)-first(b.Met), compareUse(a.P99, a.SLO, b.P99, b.SLO))
+	})
+	noisy = slices.MaxFunc(p.Models, func(a, b ModelPlan) int {
+		return cmp.Or(first(a.NoisyMet)-first(b.NoisyMet), compareUse(a.NoisyP99, a.SLO, b.NoisyP99, b.SLO))
+	})
+	return quiet, noisy
 }
 
 // CPUAdvice is what it would take to do without a GPU.

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -22,6 +23,17 @@ type trial struct {
 	Options
 	site   *site
 	places [][]hardware.Spec // by size
+
+	mu  sync.Mutex    // guards lag
+	lag time.Duration // the worst p99 of how late requests were sent, where that was much of an SLO
+}
+
+// noteLag says so if the load itself was held up enough to spoil a measurement.
+func (t *trial) noteLag(r *Result) {
+	if t.lag > 0 {
+		r.Notes = append(r.Notes, fmt.Sprintf("On %s, requests were sent up to %s late, which the measured p99s include: "+
+			"the machine is busy, or the load has no core of its own.", t.site.name, unit.Duration(t.lag)))
+	}
 }
 
 // possible reports whether there is a device here of each size that the arrangement uses.
@@ -82,6 +94,7 @@ func (t *trial) record(plan *Plan, quiet, noisy []latency) {
 	for m := range plan.Models {
 		p := &plan.Models[m]
 		p.PredictedP99, p.PredictedNoisyP99 = p.P99, p.NoisyP99
+		p.Refused, p.NoisyRefused = 0, 0
 		p.P99, p.Met, p.Requests = milliseconds(quiet[m].p99), quiet[m].met, quiet[m].requests
 		p.NoisyP99, p.NoisyMet, p.Noisiest = milliseconds(noisy[m].p99), noisy[m].met, noisy[m].neighbour
 		switch {
@@ -219,6 +232,11 @@ func (t *trial) stretch(ctx context.Context, callers []caller, flood int) ([]lat
 				return err
 			} else if result.Failed > 0 {
 				return fmt.Errorf("%s: %s", c.name, result.FirstError)
+			}
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			if lag := seconds(result.LagP99 / 1000); lag > c.target()/4 {
+				t.lag = max(t.lag, lag)
 			}
 			got[i] = latency{p99: seconds(result.P99 / 1000), met: result.MeetsSLO(), requests: result.Sent}
 			return nil
