@@ -7,6 +7,7 @@ import (
 
 	"github.com/tenon/tenon/internal/hardware"
 	"github.com/tenon/tenon/internal/nvidia"
+	"github.com/tenon/tenon/internal/onnx"
 	"github.com/tenon/tenon/internal/ort"
 	"github.com/tenon/tenon/internal/ort/install"
 )
@@ -25,7 +26,7 @@ func openCUDA(info hardware.Device, options Options, library Library) (gpu, erro
 	if err != nil {
 		return nil, err
 	}
-	if err := c.do(c.provider().Check); err != nil {
+	if err := c.do(c.provider(nil).Check); err != nil {
 		c.close()
 		return nil, fmt.Errorf("ONNX Runtime's CUDA provider cannot start: %w. CUDA's libraries and cuDNN must be where the loader finds them (LD_LIBRARY_PATH)", err)
 	}
@@ -54,7 +55,7 @@ func (c *cuda) newPool(budget int64) (*ort.Pool, ort.Allocator, error) {
 	return pool, pool.Allocator, nil
 }
 
-func (c *cuda) provider() *ort.Provider {
+func (c *cuda) provider(*onnx.Graph) *ort.Provider {
 	return cudaProvider(c.context.Ordinal, c.context.Compute, c.options)
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/tenon/tenon/internal/fault"
 	"github.com/tenon/tenon/internal/hardware"
 	"github.com/tenon/tenon/internal/nvidia"
+	"github.com/tenon/tenon/internal/onnx"
 	"github.com/tenon/tenon/internal/onnx/onnxtest"
 	"github.com/tenon/tenon/internal/ort"
 	"github.com/tenon/tenon/internal/tensor"
@@ -78,7 +79,7 @@ func TestCUDAOnAFakeDriver(t *testing.T) {
 	driver := fakeDriver(t)
 
 	t.Run("devices are matched by UUID", func(t *testing.T) {
-		if got := openOn(t, driver, secondUUID, unit.MiB).gpu.provider().Options["device_id"]; got != "1" {
+		if got := openOn(t, driver, secondUUID, unit.MiB).gpu.provider(nil).Options["device_id"]; got != "1" {
 			t.Errorf("device_id is %s", got)
 		}
 		_, err := newCUDA(driver, cudaInfo("MIG-dddddddd", 0), Options{})
@@ -166,8 +167,8 @@ func TestRealCUDAProviderOnTheStubDriver(t *testing.T) {
 // anyDevice leaves out the one option that needs a GPU to be read.
 type anyDevice struct{ gpu }
 
-func (a anyDevice) provider() *ort.Provider {
-	provider := a.gpu.provider()
+func (a anyDevice) provider(*onnx.Graph) *ort.Provider {
+	provider := a.gpu.provider(nil)
 	delete(provider.Options, "device_id")
 	return provider
 }

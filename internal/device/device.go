@@ -13,6 +13,7 @@ import (
 
 	"github.com/tenon/tenon/internal/fault"
 	"github.com/tenon/tenon/internal/hardware"
+	"github.com/tenon/tenon/internal/onnx"
 	"github.com/tenon/tenon/internal/ort"
 )
 
@@ -41,7 +42,8 @@ type Device struct {
 
 // gpu is what differs between kinds of GPU.
 type gpu interface {
-	provider() *ort.Provider
+	// provider is set up to run a graph.
+	provider(*onnx.Graph) *ort.Provider
 	// newPool also gives the allocator for tensors on the GPU, which may not be the pool's.
 	newPool(budget int64) (*ort.Pool, ort.Allocator, error)
 	// do runs work, which calls the provider. It is not re-entrant.

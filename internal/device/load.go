@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/tenon/tenon/internal/fault"
@@ -30,6 +31,9 @@ type LoadOptions struct {
 // Memory peaks at the weights plus one tensor. A model that the runtime rejects is fault.ErrInput,
 // and one that passes the budget is both ErrOutOfMemory and fault.ErrFit.
 func (d *Device) Load(m *onnx.Model, options LoadOptions) (*Session, error) {
+	if d.gpu != nil {
+		m = withNames(m)
+	}
 	proto, weights, err := m.Encode()
 	if err != nil {
 		return nil, err
@@ -68,6 +72,19 @@ func (d *Device) Load(m *onnx.Model, options LoadOptions) (*Session, error) {
 	return s, nil
 }
 
+// withNames names each unnamed node after what it writes, so that it can be placed and reported.
+func withNames(m *onnx.Model) *onnx.Model {
+	model, graph := *m, *m.Graph
+	model.Graph, graph.Nodes = &graph, slices.Clone(graph.Nodes)
+	for i, n := range graph.Nodes {
+		if n.Name == "" && len(n.Outputs) > 0 {
+			graph.Nodes[i] = n.Clone()
+			graph.Nodes[i].Name = "writer of " + strings.Join(n.Outputs, ", ")
+		}
+	}
+	return &model
+}
+
 func sizeOf(weights []*onnx.Tensor) (bytes int64) {
 	for _, weight := range weights {
 		bytes += weight.Bytes()
@@ -89,7 +106,7 @@ func (d *Device) sessionConfig(m *onnx.Model, options LoadOptions, weights int64
 	}
 	switch {
 	case d.gpu != nil:
-		config.Provider = d.gpu.provider()
+		config.Provider = d.gpu.provider(m.Graph)
 		if !d.unpooled {
 			config.Pools = append(config.Pools, d.pool)
 		}

@@ -255,6 +255,20 @@ func TestFallbacksToTheCPUAreReported(t *testing.T) {
 	})
 }
 
+func TestMasksThatBroadcastDifferentlyDoNotShareAShader(t *testing.T) {
+	onEachKind(t, func(t *testing.T, d, _ *device.Device) {
+		b := onnx.NewBuilder("mask")
+		b.Output(b.Op("And", b.Input("a", tensor.Bool, anySize, anySize), b.Input("b", tensor.Bool, anySize, anySize)), "y", tensor.Bool, anySize, anySize)
+		b.Graph.Nodes[0].Name = ""
+		all := tensor.Of([]bool{true, true, true, true}, 1, 4)
+		devicetest.RunOn(t, d, b.Model(), tensors{"a": tensor.Of([]bool{true, false}, 2, 1), "b": all})
+		want := tensor.Of([]bool{true, false, false, false, true, true, false, false}, 2, 4)
+		if err := tensor.Compare(devicetest.RunOn(t, d, b.Model(), tensors{"a": want, "b": all})["y"], want, 0, 0); err != nil {
+			t.Error(err)
+		}
+	})
+}
+
 func TestASessionOwnsItsWeights(t *testing.T) {
 	m := onnxtest.Encoder(1, 64, 2, onnx.Fixed(4)) // it has weights that are packed, and a table that is not
 	inputs := tensors{"events": tensor.Of([]int64{1, 500, 999, 7}, 1, 4)}

@@ -36,7 +36,7 @@ var startWebGPU = sync.OnceValues(func() (*webGPU, error) {
 	if err != nil {
 		return nil, err
 	}
-	anchor, err := ort.NewSession(ort.SessionConfig{Model: proto, Outputs: []string{"y"}, Provider: w.provider()})
+	anchor, err := ort.NewSession(ort.SessionConfig{Model: proto, Outputs: []string{"y"}, Provider: w.provider(b.Graph)})
 	if err != nil {
 		return nil, err
 	}
@@ -50,8 +50,16 @@ var startWebGPU = sync.OnceValues(func() (*webGPU, error) {
 	return w, errors.Join(w.mark.Allocate(w.memory, tensor.Float32, nil), w.marked.Allocate(host, tensor.Float32, nil))
 })
 
-func (w *webGPU) provider() *ort.Provider {
-	return &ort.Provider{Name: "WebGPU", Options: map[string]string{"enableInt64": "1", "powerPreference": "high-performance"}}
+func (w *webGPU) provider(g *onnx.Graph) *ort.Provider {
+	options := map[string]string{"enableInt64": "1", "powerPreference": "high-performance"}
+	// The provider caches one shader for different ways of broadcasting booleans, across all
+	// sessions, so a mask's answer would depend on which model ran first.
+	onnx.Walk(g.Nodes, func(n *onnx.Node) {
+		if n.Is("And", "Or", "Xor") {
+			options["forceCpuNodeNames"] += n.Name + "\n"
+		}
+	})
+	return &ort.Provider{Name: "WebGPU", Options: options}
 }
 
 // newPool gives a pool that only counts: the provider keeps its own buffers.
