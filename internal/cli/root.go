@@ -28,7 +28,7 @@ func commands() []*cobra.Command {
 
 		shareCommand(),
 
-		// score
+		scoreCommand(),
 
 		// train
 

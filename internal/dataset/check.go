@@ -151,7 +151,7 @@ func (d *Dataset) Report() Report {
 	return r
 }
 
-// EstimatedRows is the size of a pass, judged from what has been read. It is 0 until something has, and for pipes.
+// EstimatedRows is the size of a pass, judged from what has been read. It is 0 where that says nothing, as for a pipe.
 func (d *Dataset) EstimatedRows() int64 {
 	t := &d.tally
 	t.mu.Lock()

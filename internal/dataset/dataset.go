@@ -114,6 +114,7 @@ func (d *Dataset) probe(ctx context.Context, inputs []tensor.Spec, pad *float64)
 			return err
 		}
 		d.readHint, d.decodeHint = o.hints()
+		d.tally.rows, d.tally.bytes = int64(first.Rows/d.rows.count), o.reader.Done()*float64(p.size())
 		d.sample, o.first = d.binding.sample(first), table.Decoded{Frame: first}
 		return nil
 	}
@@ -188,17 +189,11 @@ func (d *Dataset) Label() (tensor.Type, []int64) {
 	return label.Type, label.Shape[min(1, len(label.Shape)):]
 }
 
-// Column is a kept column.
-type Column struct {
-	Name string
-	Type table.Type
-}
-
 // Kept lists the kept columns.
-func (d *Dataset) Kept() (kept []Column) {
+func (d *Dataset) Kept() (kept []table.Field) {
 	for _, t := range d.binding.targets {
 		if t.role == keptRole {
-			kept = append(kept, Column{t.spec.Name, t.stored})
+			kept = append(kept, table.Field{Name: t.spec.Name, Type: t.stored})
 		}
 	}
 	return kept

@@ -23,6 +23,9 @@ const Auto = -1
 // DefaultMemory is the budget for items that wait between stages.
 const DefaultMemory = 256 * unit.MiB
 
+// processCores heeds a container's CPU limit. It is read at the start, before an engine raises GOMAXPROCS.
+var processCores = runtime.GOMAXPROCS(0)
+
 // Options are a pipeline's settings. With none set, it runs in line with its consumer.
 type Options struct {
 	Workers     int   // of each parallel stage, or Auto; with 0, a stage runs when it is asked for an item
@@ -50,7 +53,7 @@ type Pipeline struct {
 func New(options Options) *Pipeline { return newPipeline(options, processCPUTime) }
 
 func newPipeline(options Options, cpuTime func() time.Duration) *Pipeline {
-	options.Cores = cmp.Or(options.Cores, runtime.GOMAXPROCS(0))
+	options.Cores = cmp.Or(options.Cores, processCores)
 	options.Memory = cmp.Or(options.Memory, DefaultMemory)
 	p := &Pipeline{options: options, cpuTime: cpuTime, startCPU: cpuTime()}
 	quit := make(chan struct{})

@@ -152,6 +152,12 @@ type Type struct {
 	UTC  bool
 }
 
+// Field is a column's name and type.
+type Field struct {
+	Name string
+	Type
+}
+
 // TimeLayout is how a timestamp of this type is spelt.
 func (t Type) TimeLayout() string {
 	if t.UTC {
