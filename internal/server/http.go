@@ -31,7 +31,8 @@ var (
 // handler answers the HTTP listener. Inference goes round the mux, whose matching allocates.
 func (s *Server) handler() http.Handler {
 	mux := s.routes()
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	var handler http.HandlerFunc
+	handler = func(w http.ResponseWriter, r *http.Request) {
 		isProbe := r.URL.Path == "/v2/health/live" || r.URL.Path == "/v2/health/ready" // a kubelet has no token
 		if !isProbe && !s.admit(w, r) {
 			return
@@ -39,7 +40,9 @@ func (s *Server) handler() http.Handler {
 		name, version, isInfer := inferPath(r.URL.Path)
 		switch {
 		case isInfer && r.Method == http.MethodPost:
-			s.inferHTTP(w, r, name, version)
+			if !s.enterLane(w, r, handler) {
+				s.inferHTTP(w, r, name, version)
+			}
 		case isInfer:
 			s.writeWrongMethod(w, r, http.MethodPost)
 		default:
@@ -48,7 +51,8 @@ func (s *Server) handler() http.Handler {
 			}
 			mux.ServeHTTP(w, r)
 		}
-	})
+	}
+	return handler
 }
 
 // admit answers a request that lacks the token, and reports whether it has it.

@@ -5,6 +5,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net"
@@ -59,17 +60,24 @@ type Server struct {
 	grpc      *grpc.Server
 	failed    chan error
 
-	mu    sync.Mutex      // orders changes of table
-	life  context.Context // ends when Shutdown begins
-	drain context.CancelFunc
+	returns *returns
+	lanes   sync.WaitGroup
+
+	mu sync.Mutex // orders changes of table
+
+	// Shutdown ends these in turn: as it begins, when no request is using a model, and as it returns.
+	life, retired, abort          context.Context
+	endLife, endRetired, endAbort context.CancelFunc
 }
 
 // Listen opens the addresses and answers probes on them.
 func Listen(options Options) (*Server, error) {
 	options.Patience = cmp.Or(options.Patience, defaultPatience)
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
-	s := &Server{options: options, started: time.Now(), failed: make(chan error, 3)}
-	s.life, s.drain = context.WithCancel(context.Background())
+	s := &Server{options: options, started: time.Now(), failed: make(chan error, 4)}
+	s.life, s.endLife = context.WithCancel(context.Background())
+	s.retired, s.endRetired = context.WithCancel(context.Background())
+	s.abort, s.endAbort = context.WithCancel(context.Background())
 	s.table.Store(&table{})
 	if err := s.ReloadSecrets(); err != nil {
 		return nil, err
@@ -86,8 +94,15 @@ func Listen(options Options) (*Server, error) {
 		s.closeListeners()
 		return nil, err
 	}
-	s.serveHTTP(s.listeners.http, s.handler())
-	s.serveHTTP(s.listeners.metrics, s.metricsHandler())
+	if s.listeners.http != nil {
+		handler := s.handler()
+		s.returns = newReturns(s.listeners.http.Addr())
+		s.serveHTTP(s.returns, handler, nil)
+		s.serveHTTP(s.listeners.http, handler, s.tlsConfig())
+	}
+	if s.listeners.metrics != nil {
+		s.serveHTTP(s.listeners.metrics, s.metricsHandler(), s.tlsConfig())
+	}
 	return s, nil
 }
 
@@ -120,12 +135,9 @@ func (s *Server) closeListeners() {
 	}
 }
 
-func (s *Server) serveHTTP(listener net.Listener, handler http.Handler) {
-	if listener == nil {
-		return
-	}
+func (s *Server) serveHTTP(listener net.Listener, handler http.Handler, security *tls.Config) {
 	server := &http.Server{
-		Handler: handler, TLSConfig: s.tlsConfig(), MaxHeaderBytes: maxHeaderBytes,
+		Handler: handler, TLSConfig: security, MaxHeaderBytes: maxHeaderBytes,
 		ReadTimeout: s.options.Patience, IdleTimeout: idleTimeout,
 		ErrorLog: slog.NewLogLogger(s.options.Log.Handler(), slog.LevelWarn),
 	}
@@ -188,7 +200,7 @@ func (s *Server) Failed() <-chan error { return s.failed }
 // connection. If ctx ends first, it drops what is left. It is called once, and not during Attach.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.mu.Lock()
-	s.drain()
+	s.endLife()
 	models := s.table.Load().models
 	s.mu.Unlock()
 
@@ -196,6 +208,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	go func() {
 		defer close(done)
 		retire(models) // meanwhile probes and refusals are still answered
+		s.endRetired()
 		var stopping sync.WaitGroup
 		for _, server := range s.http {
 			stopping.Go(func() { _ = server.Shutdown(ctx) })
@@ -204,11 +217,13 @@ func (s *Server) Shutdown(ctx context.Context) error {
 			s.grpc.GracefulStop()
 		}
 		stopping.Wait()
+		s.lanes.Wait()
 	}()
 	select {
 	case <-done:
 	case <-ctx.Done():
 	}
+	s.endAbort()
 	for _, server := range s.http {
 		_ = server.Close()
 	}
