@@ -111,6 +111,11 @@ func (s *signature) axis(name string) *cost.Axis {
 	return nil
 }
 
+// freeAxes is the number of axes beside the batch.
+func (s *signature) freeAxes() int {
+	return len(slices.DeleteFunc(slices.Clone(s.axes), func(a cost.Axis) bool { return a.Batch }))
+}
+
 // limit sets the largest size of each axis but the batch.
 func (s *signature) limit(feeds []*onnx.Value, source *Source, opts Options) error {
 	unused, given, implied := maps.Clone(opts.MaxDims), map[string]int64{}, map[string]int64{}

@@ -23,6 +23,8 @@ var sizingFrom = map[string]int{
 	"Reshape": 1, "Expand": 1, "Tile": 1, "Slice": 1, "TopK": 1, "Pad": 1, "Resize": 1, "Upsample": 1, "OneHot": 1,
 	"Split": 1, "Squeeze": 1, "Unsqueeze": 1, "SplitToSequence": 1, "SequenceAt": 1, "SequenceErase": 1,
 	"CenterCropPad": 1, "Col2Im": 1, "AffineGrid": 1, "DFT": 1, "STFT": 1, "MaxUnpool": 2,
+	"ReduceSum": 1, "ReduceMean": 1, "ReduceMax": 1, "ReduceMin": 1, "ReduceProd": 1, "ReduceL1": 1, "ReduceL2": 1,
+	"ReduceLogSum": 1, "ReduceLogSumExp": 1, "ReduceSumSquare": 1,
 }
 
 // flow is what the graph alone says of how values depend on a request's data.

@@ -1,7 +1,6 @@
 package profile
 
 import (
-	"errors"
 	"os"
 	"slices"
 	"strconv"
@@ -9,7 +8,6 @@ import (
 	"time"
 
 	"github.com/tenon/tenon/internal/device"
-	"github.com/tenon/tenon/internal/fault"
 	"github.com/tenon/tenon/internal/onnx"
 	"github.com/tenon/tenon/internal/tensor"
 )
@@ -38,10 +36,8 @@ func (r *runner) runPiece(d *device.Device, lo, hi int, probes []*probe) (held i
 	defer func() { _ = os.RemoveAll(folder) }()
 	m := r.expose(lo, hi, probes)
 	session, err := d.Load(m, device.LoadOptions{Threads: 1, Unoptimized: true, ProfileDir: folder})
-	if errors.Is(err, device.ErrOutOfMemory) {
+	if err != nil {
 		return 0, err
-	} else if err != nil {
-		return 0, fault.Input("ONNX Runtime cannot load the model: %w", err)
 	}
 	defer session.Close()
 	c := piece{d, session, m.Graph, r.order.Nodes[lo:hi]}

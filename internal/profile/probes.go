@@ -38,25 +38,27 @@ type sighting struct {
 // attempt is one way of choosing sizes.
 type attempt struct {
 	*signature
-	unit   int64 // sizes are multiples of this; at 0, each axis stays at its limit
-	tied   bool  // whether all axes but the batch have one size
-	oneRow bool  // whether the batch stays at 1, for a model that only claims to take more
-	loose  bool  // whether formulas may fail between the sizes tried
+	unit   int64  // sizes are multiples of this; at 0, each axis stays at its limit
+	tied   bool   // whether all axes but the batch have one size
+	total  string // an axis that is the sum of the others, as a decoder's mask spans its past and new tokens
+	oneRow bool   // whether the batch stays at 1, for a model that only claims to take more
+	loose  bool   // whether formulas may fail between the sizes tried
 }
 
 // attempts lists the ways to try, from the one that shows the most.
 func attempts(readings []*signature) (list []*attempt) {
 	const stride = 32 // convolutional networks often need sizes that halve five times
 	add := func(s *signature, a attempt) {
-		a.signature, a.loose = &signature{s.inputs, slices.Clone(s.axes)}, a.unit != 1 || a.tied
+		a.signature, a.loose = &signature{s.inputs, slices.Clone(s.axes)}, a.unit != 1 || a.tied || a.total != ""
 		a.tie()
+		a.addUp()
 		list = append(list, &a)
 	}
 	for _, s := range readings[:len(readings)-1] {
 		add(s, attempt{unit: 1})
 	}
 	s := readings[len(readings)-1]
-	free := len(slices.DeleteFunc(slices.Clone(s.axes), func(a cost.Axis) bool { return a.Batch }))
+	free := s.freeAxes()
 	for _, oneRow := range []bool{false, true}[:1+len(s.axes)-free] {
 		for _, unit := range []int64{1, stride, 0} {
 			if unit == 1 || free > 0 {
@@ -64,6 +66,11 @@ func attempts(readings []*signature) (list []*attempt) {
 			}
 			if unit > 0 && free > 1 {
 				add(s, attempt{unit: unit, oneRow: oneRow, tied: true})
+			}
+			for _, axis := range s.axes {
+				if unit == 1 && free == 3 && !axis.Batch {
+					add(s, attempt{unit: unit, oneRow: oneRow, total: axis.Name})
+				}
 			}
 		}
 	}
@@ -81,10 +88,34 @@ func (a *attempt) tie() {
 	}
 }
 
+// addUp makes the total's limit the sum of the others'. If it was given, those that were not share what it leaves.
+func (a *attempt) addUp() {
+	total := a.axis(a.total)
+	if total == nil {
+		return
+	}
+	var assumed []*cost.Axis
+	var given, sum int64
+	for i := range a.axes {
+		if axis := &a.axes[i]; axis != total && axis.Assumed {
+			assumed = append(assumed, axis)
+		} else if axis != total && !axis.Batch {
+			given += axis.Max
+		}
+	}
+	for _, axis := range assumed {
+		if !total.Assumed {
+			axis.Max = max((total.Max-given)/int64(len(assumed)), 1)
+		}
+		sum += axis.Max
+	}
+	total.Max = given + sum
+}
+
 // probes chooses sizes that differ from axis to axis, so that a formula cannot mistake one for another.
 func (a *attempt) probes() []*probe {
 	const mostVaried = 4
-	free := len(slices.DeleteFunc(slices.Clone(a.axes), func(a cost.Axis) bool { return a.Batch }))
+	free := a.freeAxes()
 	base := func(i int) int { return i }
 	list := []*probe{a.probe([]int{0, 1, 2}, base)}
 	if free < len(a.axes) && !a.oneRow {
@@ -132,6 +163,14 @@ func (a *attempt) probe(rows []int, pick func(i int) int) *probe {
 			i++
 		}
 	}
+	if a.total != "" {
+		p.sizes[a.total] = 0
+		for _, axis := range a.axes {
+			if !axis.Batch && axis.Name != a.total {
+				p.sizes[a.total] += p.sizes[axis.Name]
+			}
+		}
+	}
 	return p
 }
 
@@ -145,9 +184,12 @@ func (a *attempt) largest() *probe {
 // halveAssumed lowers the limits that nobody gave, down to sizes known to run. It reports whether any moved.
 func (a *attempt) halveAssumed(known shape.Sizes) (moved bool) {
 	for i, axis := range a.axes {
-		if axis.Assumed && axis.Max > known[axis.Name] {
+		if axis.Assumed && axis.Max > known[axis.Name] && axis.Name != a.total {
 			a.axes[i].Max, moved = max(axis.Max/2, known[axis.Name]), true
 		}
+	}
+	if total := a.axis(a.total); total != nil {
+		total.Max = a.largest().sizes[a.total]
 	}
 	return moved
 }

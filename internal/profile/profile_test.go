@@ -171,6 +171,30 @@ func TestModelsThatAreFussyAboutSizesAreStillMeasured(t *testing.T) {
 	}
 }
 
+func TestADecodersMaskSpansItsPastAndNewTokens(t *testing.T) {
+	m := of(func(n *onnxtest.Net, x string) string {
+		mask, past := n.Input("mask", tensor.Float32, batch, onnx.Dynamic("total")), n.Input("past", tensor.Float32, batch, onnx.Dynamic("past"))
+		return n.Op("Mul", mask, n.OpWith("Concat", []string{past, x}, onnx.Int("axis", 1)))
+	}, batch, sequence)
+	for _, c := range []struct{ given, want shape.Sizes }{
+		{nil, shape.Sizes{"batch": 1, "sequence": 128, "past": 128, "total": 256}},
+		{shape.Sizes{"total": 100, "sequence": 10}, shape.Sizes{"batch": 1, "sequence": 10, "past": 90, "total": 100}},
+	} {
+		if diff := cmp.Diff(c.want, measure(t, m, profile.Options{MaxDims: c.given}).Sizes(1)); diff != "" {
+			t.Error(diff)
+		}
+	}
+}
+
+func TestAxesThatARequestChoosesLeaveSizesUnknown(t *testing.T) {
+	m := of(func(n *onnxtest.Net, x string) string {
+		return n.Op("ReduceSum", x, n.Input("axes", tensor.Int64, onnx.Fixed(1)))
+	}, onnx.Fixed(2), onnx.Fixed(3))
+	if got := fmt.Sprint(measure(t, m, profile.Options{}).Tensors["y"].Dims); got != "[? ?]" {
+		t.Errorf("y is %s", got)
+	}
+}
+
 func TestASampleRunsAModelThatMadeUpInputsCannot(t *testing.T) {
 	m := of(func(n *onnxtest.Net, x string) string {
 		return n.Op("Reshape", x, n.Input("to", tensor.Int64, onnx.Fixed(2)))
