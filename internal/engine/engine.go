@@ -58,7 +58,7 @@ func New(devices []*device.Device, options Options) *Engine {
 		e.sites = append(e.sites, s)
 	}
 	e.sched = sched.New(len(e.workers))
-	addProcs(len(e.workers))
+	countWorkers(len(e.workers))
 	for _, w := range e.workers {
 		e.stopped.Go(w.serve)
 	}
@@ -82,7 +82,7 @@ func (e *Engine) Close() {
 		}
 		e.mu.Unlock()
 		e.stopped.Wait()
-		addProcs(-len(e.workers))
+		countWorkers(-len(e.workers))
 	})
 }
 

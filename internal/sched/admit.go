@@ -12,17 +12,44 @@ const (
 
 // admit refuses a request that no copy should finish by its deadline.
 func (m *Model) admit(now Time, r *Request, at place) error {
-	end := never
+	end, limit := never, r.limit
 	for _, c := range m.copies {
 		end = min(end, c.predict(now, r, at))
 	}
-	if end <= r.limit || m.pending == 0 && m.chance(now, r) {
+	if m.overloaded(now, end) {
+		limit -= scale(r.Deadline-r.Arrived, m.caution)
+	}
+	if end <= limit || m.pending == 0 && m.chance(now, r) {
 		return nil
 	}
 	if m.pending > 0 {
 		m.refusedAt = now
 	}
-	return &Refusal{Reason: Late, Model: m.spec.Name, Need: end - now, Left: r.limit - now}
+	return &Refusal{Reason: Late, Model: m.spec.Name, Need: end - now, Left: limit - now}
+}
+
+// Under overload every batch is admitted at the edge of its time, so any error of the estimates
+// makes someone late; yet admitting later costs little, as others soon arrive to fill the batch.
+// Caution rises and falls so that one such batch in about twenty ends with under closeCall of its time left.
+const (
+	closeCall   = 0.2
+	cautionUp   = 0.02
+	cautionDown = cautionUp / 20
+	mostCaution = 0.2
+)
+
+// review adjusts the model's caution by how near a batch came to its first request's deadline.
+func (m *Model) review(b *Batch) {
+	r := b.Requests[0]
+	allowed := r.Deadline - r.Arrived
+	if r.Deadline == never || b.Ended-m.refusedAt > allowed {
+		return
+	}
+	if waited := b.Started - r.Arrived; r.Deadline-b.Ended < scale(allowed, closeCall) && waited > scale(allowed, replyShare) {
+		m.caution = min(mostCaution, m.caution+cautionUp)
+	} else {
+		m.caution = max(0, m.caution-cautionDown)
+	}
 }
 
 // chance is the gentler test for a model with nothing else to do, where refusing helps none of its requests.

@@ -161,6 +161,7 @@ func (b *Batch) close(now Time) {
 	m := b.Model
 	b.Ended = now
 	b.copy.flying = without(b.copy.flying, b)
+	m.review(b)
 	_, refused := b.err.(*Refusal) //nolint:errorlint // only finish's own, which is never wrapped
 	for _, r := range b.Requests {
 		switch {

@@ -38,15 +38,16 @@ type Model struct {
 	bytes     int64 // of requests that have not ended, and of reservations
 	pending   int   // requests that have not ended
 	closed    bool
-	measured  Time // when one of its steps last ended
-	refusedAt Time // when a request was last refused as Late while others were pending
+	measured  Time    // when one of its steps last ended
+	caution   float64 // the further share of a request's time that admission keeps back under overload
+	refusedAt Time    // when a request was last refused as Late while others were pending
 }
 
 // Add makes a model known.
 func (s *Scheduler) Add(spec Spec) *Model {
 	spec.MaxBatch = max(1, spec.MaxBatch)
 	spec.SLO = cmp.Or(spec.SLO, spec.Deadline)
-	m := &Model{spec: spec, s: s, refusedAt: -never, meter: newMeter()}
+	m := &Model{spec: spec, s: s, refusedAt: -never, caution: mostCaution / 2, meter: newMeter()}
 	m.queue.shapes = map[uint64]load{}
 	for i, steps := range spec.Copies {
 		m.copies = append(m.copies, newReplica(m, i, steps))
