@@ -85,11 +85,14 @@ func (e *emitter) task(place int, t task) {
 	}
 }
 
-// runWhole adds the node as it is. Only Shape may find a part in place of its input.
+// runWhole adds the node as it is. Only Shape may find that the device lacks its input.
 func (e *emitter) runWhole(n *onnx.Node, work cost.Node) {
-	if have := e.holding(n.Input(0)); n.Is("Shape") && have.piece.extent == part {
-		e.finish(e.wholeShape(n, have), n.Outputs[0], e.tensors[n.Outputs[0]])
-		return
+	if n.Is("Shape") {
+		source, order := e.shapeSource(n)
+		if have := e.holding(source); have.piece.extent == part || order != nil {
+			e.finish(e.wholeShape(n, have, order), n.Outputs[0], e.tensors[n.Outputs[0]])
+			return
+		}
 	}
 	e.add(&op{node: n, reads: n.Reads(), work: work})
 }

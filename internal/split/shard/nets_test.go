@@ -155,7 +155,7 @@ var pairs = []block{
 	}},
 	{"a norm and a size for each head", func(n net, x string) string {
 		apart := n.heads(n.Dense(x, width, 32), 8)
-		count := n.OpWith("Cast", []string{n.sizes(apart, 1, 2)}, onnx.Int("to", int64(tensor.Float32)))
+		count := n.OpWith("Cast", []string{n.sizes(n.transpose(apart, 3, 2, 0, 1), 3, 4)}, onnx.Int("to", int64(tensor.Float32)))
 		centred := n.Op("Sub", apart, n.Op("ReduceMean", apart, n.Ints(-1)))
 		return n.Dense(n.reshape(n.transpose(n.Op("Div", n.Norm(centred, 8), count), 0, 2, 1, 3), 0, 0, 32), 32, width)
 	}},

@@ -71,10 +71,15 @@ func (e *emitter) scale(name string, length, at int, numerator, denominator int6
 	return e.op("Mul", e.op("Div", name, only(denominator)), only(numerator))
 }
 
-// wholeShape is what a Shape node gives for a value of which the device has only a part.
-func (e *emitter) wholeShape(n *onnx.Node, have holding) string {
-	p := have.piece
-	sizes := e.scale(e.op("Shape", have.name), len(e.tensors[have.name].Dims), p.axis, p.period, p.keep.count())
+// wholeShape is what a Shape node gives, from any piece of its source.
+func (e *emitter) wholeShape(n *onnx.Node, have holding, order []int64) string {
+	sizes := e.op("Shape", have.name)
+	if p := have.piece; p.extent == part {
+		sizes = e.scale(sizes, len(e.tensors[have.name].Dims), p.axis, p.period, p.keep.count())
+	}
+	if order != nil {
+		sizes = e.op("Gather", sizes, e.vector(order...))
+	}
 	return e.slice(sizes, 0, n.Int("start", 0), n.Int("end", math.MaxInt64))
 }
 

@@ -78,6 +78,7 @@ type graph struct {
 	profile *cost.Profile
 	tensors map[string]*cost.Tensor // the profile's, and those that the pass adds
 	writers map[string]int          // the node that writes each value, by index
+	readers map[string][]int        // the places that read a value's elements; -1 for the model's caller
 	// free holds the values that cost nothing to have on any device: constants, and the small integer
 	// tensors that follow from the inputs' shapes. Each step that reads one has its own.
 	free map[string]bool
@@ -96,7 +97,36 @@ func newGraph(o *split.Order, profile *cost.Profile) *graph {
 			g.free[name] = name != "" && (o.IsConstant(name) || fromShapes && len(n.Outputs) == 1 && g.tensors[name].Values != nil)
 		}
 	}
+	g.findReaders()
 	return g
+}
+
+func (g *graph) findReaders() {
+	g.readers = map[string][]int{}
+	for _, v := range g.Model.Graph.Outputs {
+		g.readers[v.Name] = []int{-1}
+	}
+	for place, reads := range slices.Backward(g.Reads) {
+		if n := g.Node(place); !n.Is("Shape") && !g.isOnlyMeasured(n) {
+			for _, name := range reads {
+				g.readers[name] = append(g.readers[name], place)
+			}
+		}
+	}
+}
+
+// isOnlyMeasured reports whether a node is a Transpose of which only the shape is read. An exporter
+// leaves one behind when it merges the two transposes of attention's keys.
+func (g *graph) isOnlyMeasured(n *onnx.Node) bool {
+	return n != nil && n.Is("Transpose") && n.Ints("perm") != nil && g.readers[n.Outputs[0]] == nil && !g.free[n.Outputs[0]]
+}
+
+// shapeSource is the value that a Shape node can do with, and the order of its axes if that differs.
+func (g *graph) shapeSource(n *onnx.Node) (name string, order []int64) {
+	if t := g.writer(n.Inputs[0]); g.isOnlyMeasured(t) {
+		return t.Inputs[0], t.Ints("perm")
+	}
+	return n.Inputs[0], nil
 }
 
 func (g *graph) allFree(names []string) bool {

@@ -37,13 +37,12 @@ type walk struct {
 	teams    []*team            // by place
 	products []*product         // by place
 	large    []bool             // by place: whether it is a product that is worth an exchange
-	readers  map[string][]int   // the places that read a value's elements; -1 for the model's caller
 	wants    []map[string]piece // by device: what later places need of each value
 	homed    []int64            // by device: bytes of the heavy nodes that it alone runs
 }
 
 func newWalk(g *graph, runs []Run) *walk {
-	w := &walk{graph: g, readers: map[string][]int{}}
+	w := &walk{graph: g}
 	for _, run := range runs {
 		t := &team{}
 		for _, member := range run.Team {
@@ -55,17 +54,8 @@ func newWalk(g *graph, runs []Run) *walk {
 		w.teams = append(w.teams, slices.Repeat([]*team{t}, run.Hi-run.Lo)...)
 	}
 	w.homed = make([]int64, len(w.devices))
-	for _, v := range g.Model.Graph.Outputs {
-		w.readers[v.Name] = []int{-1}
-	}
 	for place := range g.Nodes {
-		n := g.Node(place)
-		w.products = append(w.products, g.productOf(n))
-		for _, name := range g.Reads[place] {
-			if !n.Is("Shape") {
-				w.readers[name] = append(w.readers[name], place)
-			}
-		}
+		w.products = append(w.products, g.productOf(g.Node(place)))
 	}
 	w.large = w.findLarge()
 	return w
@@ -102,7 +92,8 @@ func (w *walk) pass(place int, recipes []*recipe, wants map[string]piece) {
 	}
 	switch {
 	case n.Is("Shape"):
-		need(n.Inputs[0], piece{extent: outline})
+		source, _ := w.shapeSource(n)
+		need(source, piece{extent: outline})
 	case recipes == nil:
 		for _, name := range w.Reads[place] {
 			need(name, whole)
