@@ -87,7 +87,11 @@ func (c *replica) predict(now Time, r *Request, at place) Time {
 	}
 	// Those who arrive while it waits will share its batch. Counting on a batch
 	// of one would admit requests so early that they force every batch to be small.
-	if wait := max(start, c.lanes[0].free) - now; !r.alone && z.rows < m.spec.MaxBatch {
+	if !r.alone && z.rows < m.spec.MaxBatch {
+		wait := max(start, c.steps[c.first].lane.free) - now
+		if c.congested() {
+			wait = max(wait, c.flying[0].end-now)
+		}
 		joining := float64(wait) / m.meter.interval / float64(len(m.copies))
 		z.rows = int(min(float64(z.rows)+joining, float64(m.spec.MaxBatch)))
 	}
@@ -163,7 +167,7 @@ func (c *replica) project(now Time, own rank, length time.Duration, high bool) (
 			}
 			end = max(end, c.ends[i])
 		}
-		if n == len(c.flying)-c.slots {
+		if b.end = end; n == len(c.flying)-c.slots {
 			slot = end
 		}
 	}

@@ -20,6 +20,7 @@ type Batch struct {
 	steps   []progress
 	left    int // steps not done
 	running int
+	end     Time  // by the latest projection
 	err     error // why it is stopping
 }
 

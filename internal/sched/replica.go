@@ -75,11 +75,21 @@ func (l *lane) canForm() bool {
 	if head == nil || l != c.lanes[0] || len(c.flying) >= c.slots {
 		return false
 	}
-	if c.first == 0 || len(c.flying) == 0 || c.flying[len(c.flying)-1].steps[c.first].state == done {
+	full := head.alone || c.model.queue.total.rows >= c.model.spec.MaxBatch
+	return full || len(c.flying) == 0 || !c.backedUp()
+}
+
+// backedUp reports that a batch started now would only wait further on, so it may as well wait here and grow:
+// its inputs would reach a device that still computes, or every stage of an overloaded pipeline has a batch.
+func (c *replica) backedUp() bool {
+	if c.first > 0 && c.flying[len(c.flying)-1].steps[c.first].state != done {
 		return true
 	}
-	// Inputs go to a device while it still computes only if waiting could not make their batch any larger.
-	return head.alone || c.model.queue.total.rows >= c.model.spec.MaxBatch
+	return c.congested()
+}
+
+func (c *replica) congested() bool {
+	return c.stages > 1 && len(c.flying) >= c.stages && c.model.refusedAt >= c.flying[0].Started
 }
 
 // size is the shape of a batch, as far as its time depends on it.
