@@ -211,6 +211,9 @@ func (d *Dataset) Reads(path string) bool {
 	})
 }
 
+// Size is the bytes in the files that a pass reads.
+func (d *Dataset) Size() int64 { return d.size() }
+
 func (d *Dataset) size() int64 { return part(d.mine).size() }
 
 // rereadable reports a pipe among the files.
