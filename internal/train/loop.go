@@ -1,0 +1,230 @@
+package train
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"time"
+
+	"github.com/tenon/tenon/internal/autodiff"
+	"github.com/tenon/tenon/internal/dataset"
+	"github.com/tenon/tenon/internal/device"
+	"github.com/tenon/tenon/internal/engine"
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/feed"
+	"github.com/tenon/tenon/internal/hardware"
+)
+
+// loop is a run while it trains.
+type loop struct {
+	*run
+	pipeline *feed.Pipeline
+	started  time.Time
+	saved    time.Time // when a checkpoint was last tried
+	kept     int64     // the step of the checkpoint on disk; 0 if there is none
+	rows     int64
+	time     Time
+}
+
+// train runs the epochs, and saves what came of them.
+func (r *run) train(ctx context.Context) error {
+	if r.Overwrite {
+		if err := r.folder.clear(); err != nil {
+			return err
+		}
+	}
+	if err := r.folder.rewind(r.at); err != nil {
+		return err
+	}
+	options := feed.Options{Workers: r.Workers, Prefetch: r.Prefetch, Trace: r.Trace}
+	for _, d := range r.engine.Devices() {
+		if d.Kind == hardware.CPU {
+			options.DeviceCores += len(d.Cores)
+		}
+	}
+	l, from := &loop{run: r, pipeline: feed.New(options), started: time.Now(), saved: time.Now(), kept: r.at.Step}, r.at.Step
+	defer l.pipeline.Close()
+
+	var err error
+	for err == nil && !l.finished() {
+		err = l.epoch(ctx)
+	}
+	if err == nil {
+		err = l.validate(ctx) // a run of so many steps can end within an epoch
+	}
+	if err != nil {
+		return l.stop(ctx, err)
+	}
+	if err := l.finish(); err != nil {
+		return err
+	}
+	r.result = l.summary(from)
+	return nil
+}
+
+func (l *loop) finished() bool {
+	return l.Steps > 0 && l.at.Step >= l.Steps || l.Epochs > 0 && l.at.Epoch >= l.Epochs
+}
+
+// epoch trains on the rest of the current epoch, and validates.
+func (l *loop) epoch(ctx context.Context) error {
+	batches := l.data.Batches(ctx, l.pipeline, dataset.Pass{
+		BatchSize: l.BatchSize, Shuffle: l.Shuffle, Seed: l.Seed, Epoch: l.at.Epoch,
+		SkipRows: l.at.Batches * int64(l.BatchSize), Augment: l.Augment, Repeat: l.Epochs != 1,
+	})
+	defer batches.Close()
+	for !l.finished() {
+		began := time.Now()
+		batch, err := batches.Next()
+		l.time.Input += time.Since(began).Seconds()
+		if errors.Is(err, io.EOF) {
+			return l.endEpoch(ctx)
+		}
+		if err == nil {
+			err = ctx.Err()
+		}
+		if err == nil {
+			err = l.step(ctx, batch, began)
+		}
+		if err == nil && l.CheckpointEvery.passed(l.at.Step, time.Since(l.saved)) {
+			err = l.checkpointInPassing()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *loop) endEpoch(ctx context.Context) error {
+	if l.at.Batches == 0 {
+		return fault.Input("the data has no good rows to train on")
+	}
+	if err := l.validate(ctx); err != nil {
+		return err
+	}
+	if l.Epochs > 0 && l.steps == 0 {
+		l.steps = l.at.Step + l.at.Batches*int64(l.Epochs-l.at.Epoch-1)
+	}
+	l.at.Epoch, l.at.Batches = l.at.Epoch+1, 0
+	return nil
+}
+
+func (l *loop) cut(batch *dataset.Batch) ([]autodiff.MicroBatch, int64, error) {
+	labels, err := l.target.encode(batch.Inputs(), batch.Label())
+	if err != nil {
+		return nil, 0, fmt.Errorf("--label %s: %w", l.Data.Label, err)
+	}
+	micro, counted := l.cutter.cut(batch.Inputs(), labels)
+	return micro, counted, nil
+}
+
+// spoilt is a failure after which the weights on the devices must not be saved.
+type spoilt struct{ error }
+
+func (s spoilt) Unwrap() error { return s.error }
+
+// step is one update. Nothing interrupts it, so the state is always that of a whole number of steps.
+func (l *loop) step(ctx context.Context, batch *dataset.Batch, began time.Time) error {
+	defer batch.Release()
+	micro, _, err := l.cut(batch)
+	if err != nil {
+		return err
+	}
+	s := Step{Step: l.at.Step + 1, Epoch: l.at.Epoch + 1, Rows: int64(batch.Len())}
+	s.Rate = l.rateAt(s.Step, l.steps)
+	submitted := time.Now()
+	reply, err := l.stepper.Infer(context.WithoutCancel(ctx), engine.Request{Inputs: l.programs.StepInputs(micro, s.Step, s.Rate, l.Seed)})
+	if errors.Is(err, device.ErrOutOfMemory) {
+		err = fault.Fit("%w\nRaise --micro-batches, add --recompute, or give the devices more memory", err)
+	}
+	if err != nil {
+		return spoilt{fmt.Errorf("step %d: %w", s.Step, err)}
+	}
+	for _, part := range reply.Outputs {
+		s.Loss += part.Float(0)
+	}
+	if math.IsNaN(s.Loss) || math.IsInf(s.Loss, 0) {
+		return spoilt{fmt.Errorf("the loss is %g at step %d. %s", s.Loss, s.Step, l.divergenceHint(s.Step))}
+	}
+	s.Seconds = time.Since(began).Seconds()
+	l.time.Steps += time.Since(submitted).Seconds()
+	l.at.Step, l.at.Batches, l.rows = s.Step, l.at.Batches+1, l.rows+s.Rows
+	l.folder.Steps = append(l.folder.Steps, s)
+	if l.Stepped != nil {
+		perEpoch := (l.data.EstimatedRows() + int64(l.BatchSize) - 1) / int64(l.BatchSize)
+		l.Stepped(s, cmp.Or(l.steps, perEpoch*int64(l.Epochs)))
+	}
+	return l.folder.log(s)
+}
+
+func (l *loop) divergenceHint(step int64) string {
+	if step == 1 {
+		return "Nothing has been updated yet, so look for huge or infinite values in the data, or scale the inputs as the model expects"
+	}
+	return fmt.Sprintf("Lower --lr from %g, add --clip 1 or --warmup, or look for huge values in the data", l.Rate)
+}
+
+// validate measures the weights as they are, unless that has been done.
+func (l *loop) validate(ctx context.Context) error {
+	if done := l.folder.Validations; l.validation == nil || len(done) > 0 && done[len(done)-1].Step == l.at.Step {
+		return nil
+	}
+	defer func(began time.Time) { l.time.Validation += time.Since(began).Seconds() }(time.Now())
+	t := tally{loss: l.net.Loss}
+	for batch, err := range l.validation.Batches(ctx, l.pipeline, dataset.Pass{BatchSize: l.BatchSize, Repeat: true}).All() {
+		if err == nil {
+			err = l.evaluate(ctx, batch, &t)
+		}
+		if err != nil {
+			return fmt.Errorf("validating: %w", err)
+		}
+	}
+	v := t.result(l.at.Step, l.at.Epoch+int(min(l.at.Batches, 1)))
+	if math.IsNaN(v.Loss) || math.IsInf(v.Loss, 0) {
+		return fmt.Errorf("the validation loss is %g after step %d. %s", v.Loss, v.Step, l.divergenceHint(v.Step+1))
+	}
+	if l.folder.Validations = append(l.folder.Validations, v); l.Validated != nil {
+		l.Validated(v)
+	}
+	return l.folder.log(v)
+}
+
+func (l *loop) evaluate(ctx context.Context, batch *dataset.Batch, t *tally) error {
+	defer batch.Release()
+	micro, counted, err := l.cut(batch)
+	if err != nil {
+		return err
+	}
+	reply, err := l.evaluator.Infer(ctx, engine.Request{Inputs: l.programs.EvaluateInputs(micro)})
+	if err == nil {
+		t.add(micro, counted, reply.Outputs)
+	}
+	return err
+}
+
+func (l *loop) summary(resumedFrom int64) *Result {
+	measured := feed.Run{Rows: l.rows, Elapsed: time.Since(l.started), BatchSize: l.BatchSize}
+	result := &Result{
+		Setup: l.setup, Steps: l.at.Step, ResumedFrom: resumedFrom, Time: l.time,
+		PeakBytes: map[string]int64{}, Out: l.Out, History: l.folder.History,
+	}
+	for _, d := range l.engine.Devices() {
+		measured.Devices = append(measured.Devices, feed.DeviceTime{Name: d.Name, Busy: d.Busy, GPU: d.Kind != hardware.CPU})
+		result.PeakBytes[d.Name] = d.Peak
+	}
+	if result.Data = l.data.Report(); l.validation != nil {
+		result.HeldOut = new(l.validation.Report())
+	}
+	result.Verdict = l.pipeline.Verdict(measured)
+	if steps := l.folder.Steps; len(steps) > 0 {
+		result.LastLoss = steps[len(steps)-1].Loss
+	}
+	if all := l.folder.Validations; len(all) > 0 {
+		result.Validation = &all[len(all)-1]
+	}
+	return result
+}

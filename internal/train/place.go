@@ -1,0 +1,116 @@
+package train
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/tenon/tenon/internal/autodiff"
+	"github.com/tenon/tenon/internal/config"
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/plan"
+	"github.com/tenon/tenon/internal/unit"
+)
+
+// perStage is the default number of micro-batches for each stage. The pipeline then idles for less than a fifth of a step.
+const perStage = 4
+
+// layout is a plan for one number of micro-batches.
+type layout struct {
+	*plan.Plan
+	cutter
+	segments []int
+}
+
+// place plans the run, and compiles its programs.
+func (r *run) place(context.Context) error {
+	l, err := r.chooseLayout()
+	if errors.Is(err, fault.ErrFit) && !r.Recompute {
+		if _, failure := r.layoutOf(l.count, true); failure == nil {
+			return fmt.Errorf("%w\nIt does fit with --recompute", err)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	r.cutter = l.cutter
+	r.programs = r.derivative.Compile(l.Models[0].Runs, autodiff.Options{
+		MicroBatches: l.count, Optimizer: r.Optimizer, ClassAxis: r.target.classAxis, Segments: l.segments,
+	})
+	r.setup = &Setup{
+		Model: r.Model.Name, Loss: r.net.Loss, Optimizer: r.Optimizer.Kind, Classes: r.target.names,
+		BatchSize: r.BatchSize, MicroBatches: l.count, Recompute: r.Recompute, Plan: l.Plan,
+		Notes: slices.Concat(r.net.Notes, r.layoutNotes(l)),
+	}
+	for _, w := range r.derivative.Weights {
+		r.setup.Weights = append(r.setup.Weights, Weight{w.Name, append(w.Layers, "")[0], append([]int64{}, w.Shape...), w.Len(), w.Role})
+	}
+	if r.Planned != nil {
+		r.Planned(r.setup)
+	}
+	return nil
+}
+
+// chooseLayout takes the fewest micro-batches that fit, and then enough to keep a pipeline full.
+func (r *run) chooseLayout() (layout, error) {
+	profile := r.source.Profile
+	switch rows := fixedRows(profile); {
+	case rows > 0:
+		return r.layoutOf((r.BatchSize+rows-1)/rows, r.Recompute)
+	case r.MicroBatches > 0:
+		return r.layoutOf(r.MicroBatches, r.Recompute)
+	case profile.Coupled != "": // parting its batch would change what it computes
+		return r.layoutOf(1, r.Recompute)
+	}
+	l, err := r.layoutOf(1, r.Recompute)
+	if errors.Is(err, fault.ErrFit) {
+		if least, err := r.layoutOf(r.BatchSize, r.Recompute); err != nil {
+			return least, err
+		}
+	}
+	for count := 2; errors.Is(err, fault.ErrFit); count *= 2 {
+		l, err = r.layoutOf(min(count, r.BatchSize), r.Recompute)
+	}
+	if err != nil {
+		return l, err
+	}
+	if stages := len(l.Models[0].Runs); stages > 1 && l.count < min(perStage*stages, r.BatchSize) {
+		if fuller, err := r.layoutOf(min(perStage*stages, r.BatchSize), r.Recompute); err == nil {
+			return fuller, nil
+		}
+	}
+	return l, nil
+}
+
+func (r *run) layoutOf(microBatches int, recompute bool) (l layout, err error) {
+	request := r.source.Request()
+	l.cutter = cutter{count: microBatches, rows: fixedRows(request.Profile)}
+	rows := max(l.rows, (r.BatchSize+microBatches-1)/microBatches)
+	request.Config = config.Model{
+		Name: r.Model.Name, MaxBatch: rows, Split: config.SplitLayers, Parts: r.Model.Parts, Place: r.Model.Place, Device: r.Model.Device,
+	}
+	request.Training = &plan.Training{Copies: map[string]int{}, MicroBatches: microBatches, Memory: r.derivative.Memory(rows, recompute)}
+	for _, w := range r.derivative.Weights {
+		if w.Role == autodiff.Trains {
+			request.Training.Copies[w.Name] = 2 + len(r.Optimizer.Moments())
+		}
+	}
+	l.segments = request.Training.Segments
+	l.Plan, err = plan.Make(r.devices, []plan.Request{request}, plan.Options{NoCopies: true})
+	return l, err
+}
+
+func (r *run) layoutNotes(l layout) (notes []string) {
+	note := func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) }
+	if l.rows > 0 && l.count > 1 {
+		note("The export's batch is fixed at %d, so a step has %d micro-batches. A dynamic batch axis would be faster.", l.rows, l.count)
+	}
+	if coupled := r.source.Profile.Coupled; coupled != "" && l.rows == 0 && l.count > 1 {
+		note("The model's rows may affect each other, so results can depend on --micro-batches: %s.", coupled)
+	}
+	if idle := len(r.devices) - len(r.programs.Step.Devices()); idle > 0 && r.Model.Parts == 0 && r.Model.Place == nil && r.Model.Device == "" {
+		note("The model fits with %s to spare. --parts %d spreads it over all of them.", unit.Plural(idle, "device"), len(r.devices))
+	}
+	return notes
+}

@@ -1,0 +1,171 @@
+package train
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/tenon/tenon/internal/autodiff"
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/tensor"
+)
+
+func TestAnInterruptedRunResumesOnAnotherSplit(t *testing.T) {
+	o := residual(t)
+	o.Schedule, o.Warmup = Cosine, 3
+	want := o.run(t)
+	o = o.elsewhere(t)
+	o.Resume = true                          // as a job that may be pre-empted always says
+	for i, step := range []int64{4, 7, 15} { // within an epoch, at its end, and just into another
+		if err := o.inParts(t, i+1, i+2).interrupt(t, step); err == nil || !strings.Contains(err.Error(), "add --resume") {
+			t.Fatalf("interrupted at step %d: %v", step, err)
+		}
+	}
+	got := o.run(t)
+	if err := tensor.Compare(losses(got), losses(want), 1e-4, 1e-6); err != nil || got.ResumedFrom != 15 || len(got.History.Validations) != 3 {
+		t.Errorf("%v; resumed from %d, with validations %v", err, got.ResumedFrom, got.History.Validations)
+	}
+	if lines := bytes.Count(must(os.ReadFile(filepath.Join(o.Out, MetricsFile)))(t), []byte("\n")); lines != 21+3 {
+		t.Errorf("the metrics have %d lines", lines)
+	}
+}
+
+// versioned is the run whose fourth step is in testdata. A new format version needs its own copy there.
+func versioned(t *testing.T) Options {
+	o := small(t, autodiff.CrossEntropy, classes).forSteps(8)
+	o.Rate, o.Warmup, o.Schedule, o.Resume = 0.2, 2, Cosine, true
+	return o
+}
+
+func resumeFrom(t *testing.T, checkpoint []byte) Options {
+	o := versioned(t).elsewhere(t)
+	if err := os.WriteFile(filepath.Join(o.Out, CheckpointFile), checkpoint, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	return o
+}
+
+func TestEveryCheckpointVersionStillResumes(t *testing.T) {
+	for version := 1; version <= checkpointVersion; version++ {
+		got := resumeFrom(t, must(os.ReadFile(fixture(version)))(t)).run(t)
+		if err := tensor.Compare(losses(got), tensor.Vector(1.326071, 0.8131475, 0.9148347, 1.330437), 1e-5, 1e-6); err != nil {
+			t.Errorf("version %d: %v", version, err)
+		}
+	}
+}
+
+func fixture(version int) string { return fmt.Sprintf("testdata/checkpoint-v%d.npz", version) }
+
+func TestACheckpointThatDoesNotFitIsRefusedAndKept(t *testing.T) {
+	good := must(os.ReadFile(fixture(1)))(t)
+	flipped := bytes.Clone(good)
+	flipped[bytes.Index(good, []byte("NUMPY"))+130] ^= 1
+	var newer bytes.Buffer
+	if err := writeArrays(&newer, &manifest{Version: checkpointVersion + 1}, nil); err != nil {
+		t.Fatal(err)
+	}
+	for words, file := range map[string][]byte{"cut short": good[:len(good)/2], "checksum": flipped, "use a newer one": newer.Bytes()} {
+		resumeFrom(t, file).fails(t, fault.ErrInput, words)
+	}
+	for words, change := range map[string]func(*Options){
+		"--batch-size=4, not 5":              func(o *Options) { o.BatchSize = 5 },
+		"--optimizer=adamw, not sgd":         func(o *Options) { o.Optimizer.Kind = autodiff.SGD },
+		"is [2 3], and the model's is [2 4]": func(o *Options) { o.Model.Path = linear(t, anyRows, 4) },
+	} {
+		o := resumeFrom(t, good)
+		change(&o)
+		o.fails(t, fault.ErrInput, words)
+		if !bytes.Equal(must(os.ReadFile(filepath.Join(o.Out, CheckpointFile)))(t), good) {
+			t.Errorf("%s: the checkpoint changed", words)
+		}
+	}
+}
+
+func FuzzCheckpoint(f *testing.F) {
+	f.Add(must(os.ReadFile(fixture(1)))(f))
+	path := filepath.Join(f.TempDir(), CheckpointFile)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if err := os.WriteFile(path, data, 0o644); err != nil {
+			t.Fatal(err)
+		}
+		c, err := openCheckpoint(path)
+		if err != nil {
+			return
+		}
+		defer c.close()
+		for _, array := range c.arrays {
+			must(array.Load())(t)
+		}
+	})
+}
+
+func TestAFullDiskLeavesTheLastFileWhole(t *testing.T) {
+	path := saveText(t, CheckpointFile, "old")
+	err := replace(path, func(w io.Writer) error {
+		_, _ = w.Write(make([]byte, 3<<20))
+		return syscall.ENOSPC
+	})
+	left := must(os.ReadDir(filepath.Dir(path)))(t)
+	if !errors.Is(err, syscall.ENOSPC) || len(left) != 1 || string(must(os.ReadFile(path))(t)) != "old" {
+		t.Errorf("%v, leaving %v", err, left)
+	}
+}
+
+func TestTrainingOutlivesACheckpointThatCannotBeWritten(t *testing.T) {
+	o := versioned(t)
+	o.CheckpointEvery.Steps = 2
+	obstacle := filepath.Join(o.Out, CheckpointFile+".partial")
+	o.Stepped = func(s Step, _ int64) {
+		switch s.Step {
+		case 3:
+			_ = os.Mkdir(obstacle, 0o755)
+		case 7:
+			c := must(openCheckpoint(filepath.Join(o.Out, CheckpointFile)))(t)
+			if c.close(); c.Step != 2 || os.Remove(obstacle) != nil {
+				t.Errorf("the checkpoint is of step %d", c.Step)
+			}
+		}
+	}
+	o.run(t)
+}
+
+func TestALossThatIsNotFiniteStopsTheRunAndSparesTheCheckpoint(t *testing.T) {
+	o := small(t, autodiff.MSE, checker).forSteps(100)
+	o.Optimizer, o.Rate, o.CheckpointEvery.Steps = autodiff.Optimizer{Kind: autodiff.SGD}, 1e6, 1
+	o.fails(t, nil, "the loss is +Inf at step", "Lower --lr", "add --resume")
+	c := must(openCheckpoint(filepath.Join(o.Out, CheckpointFile)))(t)
+	defer c.close()
+	must(array{"weight", c.arrays["weight/dense.weight"].Load}.finite())(t)
+	if _, err := os.Stat(filepath.Join(o.Out, ModelFile)); err == nil {
+		t.Error("a model was written")
+	}
+}
+
+func TestARunIsReplacedOnlyWhenAsked(t *testing.T) {
+	o := small(t, autodiff.MSE, checker)
+	o.Stepped = func(s Step, _ int64) {
+		if second := o; s.Step == 1 {
+			second.Stepped, second.Overwrite = nil, true
+			second.fails(t, fault.ErrInput, "another run is writing")
+		}
+	}
+	o.run(t)
+	o.Stepped = nil
+	o.fails(t, fault.ErrInput, "already holds a run", "--resume", "--overwrite")
+
+	longer := o
+	longer.Resume, longer.Epochs = true, 2
+	if r := longer.run(t); r.ResumedFrom != 3 || r.Steps != 6 {
+		t.Errorf("went from step %d to %d", r.ResumedFrom, r.Steps)
+	}
+	o.Overwrite = true
+	if r := o.run(t); len(r.History.Steps) != 3 {
+		t.Errorf("the new run has the history %v", r.History.Steps)
+	}
+}
