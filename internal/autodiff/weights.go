@@ -4,6 +4,7 @@ import (
 	"math"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/tenon/tenon/internal/onnx"
 	"github.com/tenon/tenon/internal/tensor"
@@ -71,7 +72,7 @@ func (u usage) role(t *onnx.Tensor) Role {
 	switch {
 	case slices.ContainsFunc(uses, isBatchStatistic), statisticName.MatchString(t.Name):
 		return Statistic
-	case tableName.MatchString(t.Name), isMask(t):
+	case tableName.MatchString(t.Name), isMask(t), u.uses[strings.TrimSuffix(t.Name, "_scale")+"_zero_point"] != nil: // a quantiser's
 		return Constant
 	case t.Len() == 1:
 		if len(uses) == 1 && u.isBias(uses[0]) && len(t.Shape) > 0 || !madeUp(t.Name) && parameterName.MatchString(t.Name) {

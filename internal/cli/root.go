@@ -30,7 +30,7 @@ func commands() []*cobra.Command {
 
 		scoreCommand(),
 
-		// train
+		trainCommand(),
 
 		benchCommand(),
 

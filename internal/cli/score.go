@@ -89,7 +89,7 @@ func rowsBar(w io.Writer) (show func(rows, total int64), clearBar func()) {
 		last = time.Now()
 		return true
 	}
-	if file, ok := w.(*os.File); !ok || !term.IsTerminal(int(file.Fd())) {
+	if !isTerminal(w) {
 		return func(rows, total int64) {
 			if due(30 * time.Second) {
 				slog.Info("scoring", "rows", rows, "estimated_total", total)
@@ -118,4 +118,9 @@ func rowsBar(w io.Writer) (show func(rows, total int64), clearBar func()) {
 			_ = bar.Clear()
 		}
 	}
+}
+
+func isTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
 }

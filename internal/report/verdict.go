@@ -64,11 +64,8 @@ func Verdict(w io.Writer, v feed.Verdict) {
 	fmt.Fprintln(w)
 	stageTable(v).Print(w)
 	fmt.Fprintln(w)
-	if v.Bottleneck == feed.Model {
-		Say(w, Good, "The bottleneck is the model: the busiest device worked %s of the time.", Percent(v.DeviceBusy))
-	} else {
-		Say(w, Warn, "The bottleneck is the %s: the run waited on its slowest stage, %s, %s of the time.", v.Bottleneck, v.SlowestStage, Percent(v.SlowestShare))
-	}
+	finding := bottleneck(v)
+	Say(w, finding.Tone, "%s", finding.Text)
 	for _, advice := range v.Advice {
 		if advice.Gain > 0 {
 			Say(w, Plain, "  %s: an estimated %.1fx.", advice.Text, advice.Gain)
@@ -82,6 +79,13 @@ func Verdict(w io.Writer, v feed.Verdict) {
 	}
 	Say(w, Muted, "Settings: batches of %s, %s, %s, prefetch %d%s.",
 		unit.Count(int64(s.BatchSize)), unit.Plural(s.Readers, "reader"), unit.Plural(s.Workers, "worker"), s.Prefetch, how)
+}
+
+func bottleneck(v feed.Verdict) Callout {
+	if v.Bottleneck == feed.Model {
+		return Callout{Good, fmt.Sprintf("The bottleneck is the model: the busiest device worked %s of the time.", Percent(v.DeviceBusy))}
+	}
+	return Callout{Warn, fmt.Sprintf("The bottleneck is the %s: the run waited on its slowest stage, %s, %s of the time.", v.Bottleneck, v.SlowestStage, Percent(v.SlowestShare))}
 }
 
 // stageTable leaves out the stages that took under a hundredth of the run.

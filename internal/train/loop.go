@@ -15,13 +15,14 @@ import (
 	"github.com/tenon/tenon/internal/engine"
 	"github.com/tenon/tenon/internal/fault"
 	"github.com/tenon/tenon/internal/feed"
-	"github.com/tenon/tenon/internal/hardware"
+	"github.com/tenon/tenon/internal/score"
 )
 
 // loop is a run while it trains.
 type loop struct {
 	*run
 	pipeline *feed.Pipeline
+	watch    score.Watcher
 	started  time.Time
 	saved    time.Time // when a checkpoint was last tried
 	kept     int64     // the step of the checkpoint on disk; 0 if there is none
@@ -39,14 +40,11 @@ func (r *run) train(ctx context.Context) error {
 	if err := r.folder.rewind(r.at); err != nil {
 		return err
 	}
-	options := feed.Options{Workers: r.Workers, Prefetch: r.Prefetch, Trace: r.Trace}
-	for _, d := range r.engine.Devices() {
-		if d.Kind == hardware.CPU {
-			options.DeviceCores += len(d.Cores)
-		}
-	}
-	l, from := &loop{run: r, pipeline: feed.New(options), started: time.Now(), saved: time.Now(), kept: r.at.Step}, r.at.Step
+	r.Feed.DeviceCores, r.Feed.Trace = score.DeviceCores(r.devices), r.Trace
+	from, now := r.at.Step, time.Now()
+	l := &loop{run: r, pipeline: feed.New(r.Feed), watch: score.Watch(r.engine), started: now, saved: now, kept: from}
 	defer l.pipeline.Close()
+	defer l.watch.Stop()
 
 	var err error
 	for err == nil && !l.finished() {
@@ -207,13 +205,12 @@ func (l *loop) evaluate(ctx context.Context, batch *dataset.Batch, t *tally) err
 }
 
 func (l *loop) summary(resumedFrom int64) *Result {
-	measured := feed.Run{Rows: l.rows, Elapsed: time.Since(l.started), BatchSize: l.BatchSize}
+	measured := feed.Run{Rows: l.rows, Elapsed: time.Since(l.started), Devices: l.watch.Stop(), BatchSize: l.BatchSize}
 	result := &Result{
 		Setup: l.setup, Steps: l.at.Step, ResumedFrom: resumedFrom, Time: l.time,
 		PeakBytes: map[string]int64{}, Out: l.Out, History: l.folder.History,
 	}
 	for _, d := range l.engine.Devices() {
-		measured.Devices = append(measured.Devices, feed.DeviceTime{Name: d.Name, Busy: d.Busy, GPU: d.Kind != hardware.CPU})
 		result.PeakBytes[d.Name] = d.Peak
 	}
 	if result.Data = l.data.Report(); l.validation != nil {

@@ -216,10 +216,8 @@ func (r *run) load(ctx context.Context) error {
 		r.Log.Info("there is no checkpoint yet, so the run starts from its beginning", "folder", r.Out)
 	}
 	var opened []*device.Device
+	r.devices = slices.DeleteFunc(r.devices, func(d hardware.Device) bool { return !slices.Contains(r.programs.Step.Devices(), d.Name) })
 	for _, info := range r.devices {
-		if !slices.Contains(r.programs.Step.Devices(), info.Name) {
-			continue
-		}
 		d, err := device.Open(info, device.Options{TF32: r.TF32})
 		if err != nil {
 			return err

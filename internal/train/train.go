@@ -21,10 +21,10 @@ type Options struct {
 	Devices []hardware.Spec
 	TF32    bool
 
-	Data              dataset.Options
-	Validate          []string // paths, read as Data's are
-	Augment           dataset.Augment
-	Workers, Prefetch int // or feed.Auto
+	Data     dataset.Options
+	Validate []string // paths, read as Data's are
+	Augment  dataset.Augment
+	Feed     feed.Options
 
 	MicroBatches int // 0 leaves it to the plan
 	Recompute    bool
