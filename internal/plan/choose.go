@@ -66,9 +66,38 @@ func (m *model) candidates(rooms []*room, tight, whole bool) (all []*candidate) 
 		if m.Config.Split != config.SplitTensor {
 			add(SplitMixed, devices, func(rooms []*room) *layout { return m.mixedSplit(rooms, devices, m.maxBatch) })
 		}
-		add(config.SplitTensor, devices, func(rooms []*room) *layout { return m.tensorSplit(rooms, devices, m.maxBatch) })
+		if m.widerMayWin(all, devices, len(rooms)) {
+			add(config.SplitTensor, devices, func(rooms []*room) *layout { return m.tensorSplit(rooms, devices, m.maxBatch) })
+		}
 	}
 	return all
+}
+
+// widerMayWin spares compiling a tensor split over this many devices, of so many rooms, where the narrower
+// ones show that it would lose. With each device added, each spends more of its time on exchanges.
+func (m *model) widerMayWin(candidates []*candidate, devices, rooms int) bool {
+	narrower := slices.DeleteFunc(slices.Clone(candidates), func(c *candidate) bool { return c.Split != config.SplitTensor || c.layout == nil })
+	if len(narrower) == 0 {
+		return true
+	}
+	best, last := m.best(candidates), narrower[len(narrower)-1]
+	if best.late { // heads may not divide evenly, so one step back is no sign; two are
+		return len(narrower) < 3 || last.LatencyMS < narrower[len(narrower)-3].LatencyMS
+	}
+	rows := m.maxBatch
+	if m.Profile.Coupled != "" {
+		rows = 1
+	}
+	_, busy := last.layout.time(rows)
+	var seconds float64
+	for _, s := range busy {
+		seconds += s
+	}
+	most := float64(rows) / seconds // for each device, were it never idle
+	if m.sole {
+		most *= float64(rooms - rooms%devices)
+	}
+	return most > clearGain*best.merit
 }
 
 func (m *model) layerSplit(rooms []*room) *layout {

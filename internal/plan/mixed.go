@@ -48,7 +48,7 @@ func (m *model) mixedSplit(rooms []*room, devices, rows int) *layout {
 	}
 	s, team, end := m.at(rows), emptiest(rooms)[:devices], len(m.chain.links)
 	large := s.oversized(team[0])
-	if large == nil || team[devices-1].free() <= 0 || !m.couldHold(team) {
+	if large == nil || team[devices-1].free() <= 0 {
 		return nil
 	}
 	rest := m.chain.without(large).at(rows)

@@ -221,22 +221,29 @@ func emptiest(rooms []*room) []*room {
 	return slices.SortedStableFunc(slices.Values(rooms), func(a, b *room) int { return cmp.Compare(b.free(), a.free()) })
 }
 
-// couldHold is a quick test, to spare compiling a split that has no chance.
-func (m *model) couldHold(team []*room) bool {
-	var free int64
-	for _, r := range team {
-		free += r.free()
+// guess is each device's piece were it to hold just its share of the weights, which is the least that it could.
+func (m *model) guess(team []*room, shares []float64) *layout {
+	var total float64
+	for _, share := range shares {
+		total += share
 	}
-	return free > m.at(1).span(team[0], 0, len(m.chain.links)).weights/2 // a GPU may hold in half what a CPU does
+	l := &layout{}
+	for i, r := range team {
+		weights := float64(m.at(1).span(r, 0, len(m.chain.links)).weights)
+		l.pieces = append(l.pieces, piece{room: r, need: need{weights: int64(weights * shares[i] / total)}})
+	}
+	return l
 }
 
 // fitShares starts from these shares, and moves work off the devices that overflow until none does.
 func (m *model) fitShares(team []*room, shares []float64, rows int) *layout {
-	const tries = 5
-	for try := 0; try < tries && shares != nil && m.couldHold(team); try++ {
-		l := m.sharded(m.shard([]shard.Run{{Hi: len(m.chain.links), Team: members(shares)}}), team, rows)
-		if l == nil || l.fits() {
-			return l
+	const tries = 6
+	for try := 0; try < tries && shares != nil; try++ {
+		l := m.guess(team, shares)
+		if l.fits() { // it is worth compiling
+			if l = m.sharded(m.shard([]shard.Run{{Hi: len(m.chain.links), Team: members(shares)}}), team, rows); l == nil || l.fits() {
+				return l
+			}
 		}
 		shares = rebalance(l, shares)
 	}
@@ -256,10 +263,11 @@ func rebalance(l *layout, shares []float64) []float64 {
 		if p.room.free() <= 0 {
 			return nil
 		}
-		limits[i] = margin * shares[i] * float64(p.room.free()) / float64(p.room.taken.plus(p.need).total()-p.room.usable()+p.room.free())
+		needed := p.need.plus(need{working: p.room.taken.working}).total()
+		limits[i] = margin * shares[i] * float64(p.room.free()) / float64(max(needed, 1))
 		over, spare = over+max(shares[i]-limits[i], 0), spare+max(limits[i]-shares[i], 0)
 	}
-	if over > spare {
+	if over >= spare {
 		return nil
 	}
 	for i, share := range shares {
