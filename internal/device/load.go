@@ -101,6 +101,10 @@ func (d *Device) sessionConfig(m *onnx.Model, options LoadOptions, weights int64
 		// Workers spin between the nodes of a run, and sleep as soon as it ends.
 		Entries: map[string]string{"session.force_spinning_stop": "1"},
 	}
+	if d.gpu == nil {
+		// The CPU's fused kernel takes about four times as long as the two additions and the norm that it replaces.
+		config.Entries["optimization.disable_specified_optimizers"] = "SkipLayerNormFusion"
+	}
 	if options.ProfileDir != "" {
 		config.ProfilePrefix = filepath.Join(options.ProfileDir, fmt.Sprintf("runs-%d-%d", os.Getpid(), profiles.Add(1)))
 	}
