@@ -32,7 +32,7 @@ func Make(devices []hardware.Device, requests []Request, opts Options) (*Plan, e
 		if err != nil {
 			return nil, err
 		}
-		m.sole, p.models = len(requests) == 1 && !opts.NoCopies, append(p.models, m)
+		m.sole, p.models = len(requests) == 1 && len(opts.Staying) == 0 && !opts.NoCopies, append(p.models, m)
 	}
 	// Spreading by load can leave gaps too small to use, so packing tightly is the second try.
 	if err := p.placeAll(false); err != nil && (!errors.Is(err, fault.ErrFit) || len(p.models) == 1 || p.placeAll(true) != nil) {

@@ -1,0 +1,223 @@
+package fleet_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/tenon/tenon/internal/config"
+	"github.com/tenon/tenon/internal/device/devicetest"
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/fleet"
+	"github.com/tenon/tenon/internal/onnx"
+	"github.com/tenon/tenon/internal/onnx/onnxtest"
+	"github.com/tenon/tenon/internal/tensor"
+)
+
+// folder is a Triton repository that a test changes while it is served.
+type folder struct {
+	*fleet.Repository
+	t   *testing.T
+	dir string
+	log bytes.Buffer
+}
+
+func newFolder(t *testing.T) *folder { return &folder{t: t, dir: t.TempDir()} }
+
+func (f *folder) must(err error) {
+	f.t.Helper()
+	if err != nil {
+		f.t.Fatal(err)
+	}
+}
+
+func (f *folder) path(name string) string {
+	path := filepath.Join(f.dir, name)
+	f.must(os.MkdirAll(filepath.Dir(path), 0o755))
+	return path
+}
+
+// put writes a model as a version, such as "a/1".
+func (f *folder) put(version string, m *onnx.Model) { f.must(m.Save(f.path(version + "/model.onnx"))) }
+
+func (f *folder) write(name, text string) { f.must(os.WriteFile(f.path(name), []byte(text), 0o600)) }
+
+func (f *folder) serve(devices ...string) {
+	f.t.Helper()
+	specs := devicetest.Specs(f.t, devices...)
+	read := func() (*config.Config, error) {
+		cfg, err := config.Load(f.dir)
+		if err == nil {
+			cfg.Devices = specs
+		}
+		return cfg, err
+	}
+	cfg, err := read()
+	f.must(err)
+	draft, err := fleet.Prepare(f.t.Context(), cfg, fleet.Options{Log: slog.New(slog.NewTextHandler(&f.log, nil))})
+	f.must(err)
+	live, err := draft.Start(f.t.Context())
+	f.must(err)
+	f.Repository = fleet.NewRepository(live, cfg, read)
+	f.t.Cleanup(f.Close)
+}
+
+func (f *folder) wantIndex(want string) {
+	f.t.Helper()
+	var entries []string
+	for _, e := range f.Index() {
+		entries = append(entries, fmt.Sprintf("%s/%d %s", e.Name, e.Version, e.State))
+	}
+	if got := strings.Join(entries, ", "); got != want {
+		f.t.Errorf("the index is %s, want %s", got, want)
+	}
+}
+
+// wantServing checks that a name is served with the answers that a model gives when run whole.
+func (f *folder) wantServing(name string, reference *onnx.Model) {
+	f.t.Helper()
+	m, ok := f.Model(name, 0)
+	if !ok {
+		f.t.Fatalf("%s is not loaded", name)
+	}
+	inputs := map[string]tensor.Tensor{"features": onnxtest.Rows(1, 2, 30)}
+	wantSame(f.t, answers(f.t, m, inputs), devicetest.Run(f.t, reference, inputs))
+}
+
+func (f *folder) inUse() int64 { return f.Engine().Devices()[0].InUse }
+
+func TestReloadSwapsOnlyWhatChanged(t *testing.T) {
+	f, first, second := newFolder(t), onnxtest.MLP(1, 16), onnxtest.MLP(2, 16)
+	for _, version := range []string{"gone/1", "newer/1", "overwritten/1", "same/1"} {
+		f.put(version, first)
+	}
+	f.serve("cpu@1GiB")
+	same, _ := f.Model("same", 0)
+
+	f.must(os.RemoveAll(f.path("gone")))
+	for _, version := range []string{"added/1", "newer/2", "overwritten/1"} {
+		f.put(version, second)
+	}
+	f.wantServing("overwritten", first)
+	f.must(f.Reload(t.Context()))
+	f.wantIndex("added/1 READY, newer/1 UNAVAILABLE, newer/2 READY, overwritten/1 READY, same/1 READY")
+	for _, name := range []string{"added", "newer", "overwritten"} {
+		f.wantServing(name, second)
+	}
+	if now, _ := f.Model("same", 0); now != same {
+		t.Error("a model that had not changed was loaded again")
+	}
+}
+
+func TestVersionsComeAndGoByTheirPolicy(t *testing.T) {
+	f := newFolder(t)
+	f.write("m/config.pbtxt", "version_policy { latest { num_versions: 2 } }\nmodel_warmup {}")
+	f.put("m/1", onnxtest.MLP(1, 16))
+	f.put("m/2", onnxtest.MLP(1, 16))
+	f.serve("cpu@1GiB")
+	second, _ := f.Model("m", 2)
+	before := f.inUse()
+
+	f.put("m/3", onnxtest.MLP(1, 16))
+	f.must(f.Load(t.Context(), "m"))
+	f.wantIndex("m/1 UNAVAILABLE, m/2 READY, m/3 READY")
+	if f.Models()[0] != second || f.inUse() != before {
+		t.Errorf("version 2 was not kept, or %d bytes in use became %d", before, f.inUse())
+	}
+	if strings.Contains(f.log.String(), "model_warmup") {
+		t.Errorf("a warning from the start was given again:\n%s", &f.log)
+	}
+}
+
+func TestABadVersionLeavesTheOldOneServing(t *testing.T) {
+	f, good := newFolder(t), onnxtest.MLP(1, 16)
+	f.put("a/1", good)
+	f.put("b/1", good)
+	f.serve("cpu@1GiB")
+
+	f.write("a/2/model.onnx", "not a model")
+	f.put("b/2", good)
+	if err := f.Reload(t.Context()); !errors.Is(err, fault.ErrInput) || !strings.Contains(err.Error(), "a was not reloaded") {
+		t.Errorf("got %v", err)
+	}
+	f.wantIndex("a/1 READY, a/2 UNAVAILABLE, b/1 UNAVAILABLE, b/2 READY")
+	if reason := f.Index()[1].Reason; !strings.Contains(reason, "model.onnx") {
+		t.Errorf("the reason is %q", reason)
+	}
+
+	f.write("b/config.pbtxt", "max_batch_size: lots")
+	if err := f.Reload(t.Context()); err == nil || !strings.Contains(err.Error(), "nothing was reloaded") {
+		t.Errorf("got %v", err)
+	}
+	f.wantServing("a", good)
+	f.wantServing("b", good)
+}
+
+func TestTheWatcherSeesBothVersionsAliveAndMayCallOffTheSwap(t *testing.T) {
+	f, first, second := newFolder(t), onnxtest.MLP(1, 16), onnxtest.MLP(2, 16)
+	f.put("m/1", first)
+	f.serve("cpu@1GiB")
+	before, veto := f.inUse(), errors.New("no")
+	f.must(f.Watch(func(models []*fleet.Model) error {
+		if f.wantServing("m", first); models[0].Config.Version == 1 {
+			return nil
+		}
+		f.wantIndex("m/1 READY, m/2 LOADING")
+		answers(t, models[0], map[string]tensor.Tensor{"features": onnxtest.Rows(1, 1, 30)})
+		return veto
+	}))
+	f.put("m/2", second)
+	if err := f.Reload(t.Context()); !errors.Is(err, veto) || f.inUse() != before {
+		t.Errorf("got %v, and %d bytes in use became %d", err, before, f.inUse())
+	}
+	veto = nil
+	f.must(f.Reload(t.Context()))
+	f.wantServing("m", second)
+}
+
+// MLP(2, 256) has 4 MiB of weights.
+func TestAVersionThatDoesNotFitBesideTheOldOneSaysSo(t *testing.T) {
+	f, model := newFolder(t), onnxtest.MLP(2, 256)
+	f.put("m/1", model)
+	f.serve("cpu@7MiB")
+	f.put("m/2", model)
+	if err := f.Load(t.Context(), "m"); !errors.Is(err, fault.ErrFit) || !strings.Contains(err.Error(), "not beside it") {
+		t.Errorf("got %v", err)
+	}
+	f.wantIndex("m/1 READY, m/2 UNAVAILABLE")
+
+	f.must(f.Unload(t.Context(), "m"))
+	f.must(f.Reload(t.Context()))
+	f.wantIndex("m/1 UNAVAILABLE, m/2 UNAVAILABLE")
+	f.must(f.Load(t.Context(), "m"))
+	f.wantIndex("m/1 UNAVAILABLE, m/2 READY")
+
+	f.put("other/1", model)
+	if err := f.Load(t.Context(), "other"); !errors.Is(err, fault.ErrFit) {
+		t.Errorf("a second model that has no room got %v", err)
+	}
+	for _, err := range []error{f.Load(t.Context(), "../m"), f.Unload(t.Context(), "absent")} {
+		if !errors.Is(err, fault.ErrInput) {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestANewModelGoesRoundThoseThatAreLoaded(t *testing.T) {
+	f, model := newFolder(t), onnxtest.MLP(2, 256)
+	f.put("a/1", model)
+	f.put("b/1", model)
+	f.serve("left=cpu:0@8MiB", "right=cpu:0@8MiB")
+	b, _ := f.Model("b", 0)
+	f.must(f.Unload(t.Context(), "b"))
+	f.put("c/1", model)
+	f.must(f.Reload(t.Context()))
+	if c, _ := f.Model("c", 0); len(c.Plan.Parts) != 1 || c.Plan.Parts[0].Device != b.Plan.Parts[0].Device {
+		t.Errorf("it has %+v, want the device that b left", c.Plan.Parts)
+	}
+}
