@@ -2,46 +2,45 @@ package server
 
 import (
 	"bytes"
-	"io"
-	"net/http"
-	"net/http/httptest"
+	"net"
 	"strings"
 	"testing"
-	"time"
 
+	"github.com/tenon/tenon/internal/onnx/onnxtest"
 	"github.com/tenon/tenon/internal/tensor"
 )
 
-// sink is a ResponseWriter that keeps only the status.
-type sink struct {
-	header http.Header
-	status int
+// rowBody is one row of 30 floats, with the 17 digits that Python writes.
+func rowBody(input string) string {
+	return strings.Replace(bodyOf("[1,30]", "["+strings.Repeat("-1.3598071336746216,", 29)+"149.6]"), `"x"`, `"`+input+`"`, 1)
 }
 
-func (s *sink) Header() http.Header            { return s.header }
-func (s *sink) WriteHeader(status int)         { s.status = status }
-func (*sink) Write(data []byte) (int, error)   { return len(data), nil }
-func (*sink) SetWriteDeadline(time.Time) error { return nil }
-
-// rowSender gives a function that takes one row of 30 floats, as JSON, through the server's handler but not through net/http.
-func rowSender(tb testing.TB, s *Server, input string) func() {
-	data := []byte(strings.Replace(bodyOf("[1,30]", "["+strings.Repeat("-1.3598071336746216,", 29)+"149.6]"), `"x"`, `"`+input+`"`, 1))
-	handler, w, body := s.handler(), &sink{header: http.Header{}}, bytes.NewReader(data)
-	request := httptest.NewRequest(http.MethodPost, "/v2/models/m/infer", nil)
-	request.Body, request.ContentLength = io.NopCloser(body), int64(len(data))
-	return func() {
-		body.Reset(data)
-		if handler.ServeHTTP(w, request); w.status != http.StatusOK {
-			tb.Fatalf("status %d", w.status)
+// sendRows times requests over one connection, from a client that allocates nothing.
+func sendRows(b *testing.B, r *rig, request string) {
+	conn, err := net.Dial("tcp", r.Addresses().HTTP)
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer conn.Close()
+	out, in := []byte(request), make([]byte, 4096)
+	b.ReportAllocs()
+	for b.Loop() {
+		_, _ = conn.Write(out)
+		if n, err := conn.Read(in); err != nil || !bytes.HasPrefix(in, []byte("HTTP/1.1 200")) || in[n-1] != '}' {
+			b.Fatalf("got %q, %v", in[:n], err)
 		}
 	}
 }
 
-// BenchmarkHandler is the server's own work for a request, around a model that does nothing.
-func BenchmarkHandler(b *testing.B) {
-	send := rowSender(b, serve(b, Options{}, echo("m", 1, &fakeRunner{}, rows, tensor.Dim{Size: 30})).Server, "x")
-	b.ReportAllocs()
-	for b.Loop() {
-		send()
-	}
+// BenchmarkRequest shows the allocations of one request, from the socket to the socket.
+func BenchmarkRequest(b *testing.B) {
+	nothing := echo("m", 1, &fakeRunner{}, rows, tensor.Dim{Size: 30})
+	b.Run("no model", func(b *testing.B) { sendRows(b, serve(b, Options{}, nothing), post("", rowBody("x"))) })
+	b.Run("no model, no lane", func(b *testing.B) {
+		sendRows(b, serve(b, Options{}, nothing), post("Content-Encoding: identity\r\n", rowBody("x")))
+	})
+	b.Run("small model", func(b *testing.B) {
+		r, _ := serveFile(b, onnxtest.Save(b, onnxtest.MLP(2, 48)))
+		sendRows(b, r, post("", rowBody("features")))
+	})
 }
