@@ -81,62 +81,6 @@ func (v *converter) describeBad() {
 	}
 }
 
-// copyPlain is the usual case: numbers that are all there and all fit. It reports whether that held.
-func copyPlain(out tensor.Tensor, stride int, c *column, from *table.Column, lo, hi int) bool {
-	if len(from.Ends) > 0 || from.Width != c.width || from.IsText() || len(from.Nulls) > 0 || from.Kind == table.Uint {
-		return false
-	}
-	if from.IsFloat() {
-		return scatter(out, lo*stride+c.offset, stride, from.Floats[lo*c.width:hi*c.width], c.width)
-	}
-	return scatter(out, lo*stride+c.offset, stride, from.Ints[lo*c.width:hi*c.width], c.width)
-}
-
-// scatter puts runs of width values stride apart.
-func scatter[From float64 | int64](out tensor.Tensor, at, stride int, from []From, width int) bool {
-	switch out.Type {
-	case tensor.Float32:
-		return scatterFinite(tensor.View[float32](out)[at:], stride, from, width)
-	case tensor.Float64:
-		return scatterFinite(tensor.View[float64](out)[at:], stride, from, width)
-	case tensor.Int64:
-		return scatterExact(tensor.View[int64](out)[at:], stride, from, width)
-	case tensor.Int32:
-		return scatterExact(tensor.View[int32](out)[at:], stride, from, width)
-	case tensor.Uint8:
-		return scatterExact(out.Data[at:], stride, from, width)
-	}
-	return false
-}
-
-func scatterFinite[To float32 | float64, From float64 | int64](out []To, stride int, from []From, width int) bool {
-	at, left := 0, width
-	for _, value := range from {
-		to := To(value)
-		if math.IsNaN(float64(to * 0)) { // as it is for an infinity too
-			return false
-		}
-		out[at] = to
-		if at, left = at+1, left-1; left == 0 {
-			at, left = at+stride-width, width
-		}
-	}
-	return true
-}
-
-func scatterExact[To int64 | int32 | uint8, From float64 | int64](out []To, stride int, from []From, width int) bool {
-	at, left := 0, width
-	for _, value := range from {
-		if out[at] = To(value); From(out[at]) != value {
-			return false
-		}
-		if at, left = at+1, left-1; left == 0 {
-			at, left = at+stride-width, width
-		}
-	}
-	return true
-}
-
 func (v *converter) copyCarefully(out tensor.Tensor, t *target, c *column, lo, hi int) {
 	for row := lo; row < hi; row++ {
 		if err := v.copyCell(out, t, c, row); err != nil {

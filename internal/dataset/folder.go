@@ -54,7 +54,7 @@ func (r *imageFiles) Next() (table.Piece, error) {
 			switch want.Column {
 			case imageColumn:
 				var err error
-				if r.lane.Wait(func() { cell, err = r.read(e) }); err != nil {
+				if r.lane.Read(func() int { cell, err = r.read(e); return len(cell) }); err != nil {
 					frame.Reject(row, table.WholeRow, "%v", err)
 				}
 				c.Kind = table.Binary

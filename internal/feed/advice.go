@@ -28,12 +28,12 @@ func (e evidence) advise(bottleneck Role) []Advice {
 	slowest := e.slowest(bottleneck)
 	switch {
 	case len(advice) > 0: // what is slowest after that change is not known yet
-	case slowest.kind == reading && slowest.stored > slowest.busy/2 && !e.coresFull():
+	case slowest.slowStorage && slowest.stored > slowest.busy/2 && !e.coresFull():
 		suggest(e.overlapped(e.options.Cores, slowest.Name), "Storage is slow: copy the data to a local disk")
 	default:
 		if slowest.kind == computing || e.coresFull() {
 			cores := 2 * e.options.Cores
-			suggest(e.overlapped(cores, ""), "Run on %d cores, not %d", cores, e.options.Cores)
+			suggest(max(e.Elapsed/2, e.overlapped(cores, "")), "Run on %d cores, not %d", cores, e.options.Cores)
 		}
 		if slowest.Hint != "" {
 			suggest(e.overlapped(e.options.Cores, slowest.Name), "%s", slowest.Hint)
@@ -89,7 +89,7 @@ func (e evidence) coresFull() bool {
 func (e evidence) stageWork(name string) (work time.Duration) {
 	for _, s := range e.stages {
 		if s.Role != Model && (name == "" || s.Name == name) {
-			work += s.busy - s.stored
+			work += max(0, s.busy-s.stored)
 		}
 	}
 	return work

@@ -39,7 +39,7 @@ func (f *file) Next() (*numbers, error) {
 	if f.next == f.end {
 		return nil, io.EOF
 	}
-	f.lane.Wait(func() { time.Sleep(f.latency) })
+	f.lane.Read(func() int { time.Sleep(f.latency); return 0 })
 	f.next += 3
 	return &numbers{[]int{f.next - 3, f.next - 2, f.next - 1}}, nil
 }

@@ -5,42 +5,12 @@ import (
 	"errors"
 	"io"
 	"slices"
-	"sync/atomic"
 )
 
 // Source gives the items of one file, and io.EOF after the last.
 type Source[T any] interface {
 	Next() (T, error)
 	Close() error
-}
-
-// Lane is a source's link to the stage that reads it. A nil Lane stands for no stage.
-type Lane struct {
-	stage  *stage
-	cycle  int
-	active atomic.Bool // whether the next stage is taking from this source
-}
-
-// Width is the number of reads that the source should have under way.
-func (l *Lane) Width() int {
-	if l == nil || !l.active.Load() {
-		return 1
-	}
-	l.stage.mu.Lock()
-	defer l.stage.mu.Unlock()
-	if !l.stage.slowStorage {
-		return 1
-	}
-	return max(1, l.stage.workers/l.cycle)
-}
-
-// Wait runs a call that waits for storage, so that slow storage can be told from slow work.
-func (l *Lane) Wait(call func()) {
-	if l != nil {
-		l.stage.stored.add(1)
-		defer l.stage.stored.add(-1)
-	}
-	call()
 }
 
 // Interleave opens a source for each item and takes from cycle of them in turn, so a cycle of 1
@@ -129,10 +99,10 @@ func (l *lane[T]) readAhead() {
 	q := l.queue
 	// An active lane may always have one item, or later sources could use up the bytes and stall it.
 	room := func() bool { return q.fits(l.stage.depth) || len(q.slots) == 0 && l.active.Load() }
-	for q.takeWorker(room) {
+	for place := q.takeWorker(room); place != nil; place = q.takeWorker(room) {
 		item, err := l.read()
 		l.stage.freeWorker()
-		if q.push(item, err); err != nil {
+		if q.fill(place, item, err); err != nil {
 			return
 		}
 	}

@@ -3,7 +3,7 @@ package feed
 import "context"
 
 // Map applies fn to several items at once, and keeps their order.
-func Map[In, Out Item](in *Stream[In], step Step, fn func(context.Context, In) (Out, error)) *Stream[Out] {
+func Map[In any, Out Item](in *Stream[In], step Step, fn func(context.Context, In) (Out, error)) *Stream[Out] {
 	s := in.pipeline.stage(step, computing)
 	if workers, _ := s.settings(); workers == 0 {
 		return transform(in, s, func(next func() (In, error)) (out Out, err error) {
@@ -16,15 +16,15 @@ func Map[In, Out Item](in *Stream[In], step Step, fn func(context.Context, In) (
 	}
 	q := newQueue[Out](in.pass, s)
 	in.goroutines.Go(func() {
-		for q.takeWorker(func() bool { return len(q.slots) == 0 || q.fits(s.workers+s.depth) }) {
+		room := func() bool { return len(q.slots) == 0 || q.fits(s.workers+s.depth) }
+		for place := q.takeWorker(room); place != nil; place = q.takeWorker(room) {
 			item, err := pull(s, in)
 			if err != nil {
 				var none Out
 				s.freeWorker()
-				q.push(none, err)
+				q.fill(place, none, err)
 				return
 			}
-			place := q.reserve(item.Bytes())
 			in.goroutines.Go(func() {
 				defer s.freeWorker()
 				start := s.begin()
@@ -37,16 +37,18 @@ func Map[In, Out Item](in *Stream[In], step Step, fn func(context.Context, In) (
 	return &Stream[Out]{pass: in.pass, stage: s, next: q.pop}
 }
 
-// takeWorker waits for room in the queue and a free worker. It is false if the pass ended first.
-func (q *queue[T]) takeWorker(room func() bool) bool {
+// takeWorker waits for a free worker and a place in the queue. It is nil if the pass ended first.
+func (q *queue[T]) takeWorker(room func() bool) *slot[T] {
 	s := q.stage
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !q.awaitRoom(room) || !q.await(func() bool { return s.running < s.workers }) {
-		return false
+	for q.awaitRoom(room) && q.await(func() bool { return s.running < s.workers }) {
+		if room() { // another source may have taken it meanwhile
+			s.running++
+			return q.reserve()
+		}
 	}
-	s.running++
-	return true
+	return nil
 }
 
 func (s *stage) freeWorker() { s.update(func() { s.running-- }) }
@@ -58,15 +60,18 @@ func Prefetch[T Item](in *Stream[T], step Step) *Stream[T] {
 		return &Stream[T]{pass: in.pass, stage: s, next: func() (T, error) { return pull(s, in) }}
 	}
 	q := newQueue[T](in.pass, s)
-	room := func() bool {
+	takePlace := func() *slot[T] {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return q.awaitRoom(func() bool { return len(q.slots) == 0 || q.fits(s.depth) })
+		if !q.awaitRoom(func() bool { return len(q.slots) == 0 || q.fits(s.depth) }) {
+			return nil
+		}
+		return q.reserve()
 	}
 	in.goroutines.Go(func() {
-		for room() {
+		for place := takePlace(); place != nil; place = takePlace() {
 			item, err := pull(s, in)
-			if q.push(item, err); err != nil {
+			if q.fill(place, item, err); err != nil {
 				return
 			}
 		}

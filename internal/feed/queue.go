@@ -53,13 +53,12 @@ func (q *queue[T]) fits(items int) bool {
 	return len(q.slots) < items && q.stage.held < q.stage.maxBytes
 }
 
-// reserve takes the next place, for a result that is being made from this many bytes.
-func (q *queue[T]) reserve(bytes int64) *slot[T] {
-	place := &slot[T]{bytes: bytes}
-	q.stage.mu.Lock()
-	defer q.stage.mu.Unlock()
+// reserve takes the next place, and counts the result that is being made as one like the last.
+// The caller has the lock.
+func (q *queue[T]) reserve() *slot[T] {
+	place := &slot[T]{bytes: q.stage.itemBytes}
 	q.slots = append(q.slots, place)
-	q.stage.hold(bytes)
+	q.stage.hold(place.bytes)
 	return place
 }
 
@@ -70,11 +69,10 @@ func (q *queue[T]) fill(place *slot[T], item T, err error) {
 	}
 	q.stage.update(func() {
 		q.stage.hold(bytes - place.bytes)
+		q.stage.itemBytes = max(bytes, q.stage.itemBytes*7/8)
 		*place = slot[T]{item, err, bytes, true}
 	})
 }
-
-func (q *queue[T]) push(item T, err error) { q.fill(q.reserve(0), item, err) }
 
 func (q *queue[T]) pop() (item T, err error) {
 	q.stage.update(func() {

@@ -62,8 +62,10 @@ type stage struct {
 	mu          sync.Mutex // guards the rest, and the stage's queues
 	changed     *sync.Cond
 	workers     int
-	depth       int  // items that may wait for the next stage
-	slowStorage bool // whether one source is worth several reads at once
+	depth       int     // items that may wait for the next stage
+	slowStorage bool    // whether one source is worth several reads at once
+	slowReads   float64 // the share of the latest calls to storage
+	itemBytes   int64   // about the largest of the latest items
 	running     int
 	held, peak  int64 // bytes in the queues
 }
@@ -110,6 +112,9 @@ func (s *stage) hold(bytes int64) {
 	s.held += bytes
 	s.peak = max(s.peak, s.held)
 }
+
+// storageIsSlow needs the lock.
+func (s *stage) storageIsSlow() bool { return s.slowReads > 0.3 }
 
 // begin starts a stretch of work, which end finishes.
 func (s *stage) begin() time.Time { return s.busy.add(1) }

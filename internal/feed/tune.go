@@ -18,10 +18,10 @@ const (
 
 // history is what the tuner remembers of a stage.
 type history struct {
-	last      times
-	calm      int           // ticks since the stage was last late
-	calmBusy  time.Duration // its work in those
-	sinceFull int           // ticks since its queue was last full
+	last     times
+	calm     int           // ticks since the stage was last late
+	calmBusy time.Duration // its work in those
+	slack    time.Duration // a running mean of its time blocked, less its time awaited
 }
 
 func (p *Pipeline) tune(quit <-chan struct{}) {
@@ -40,7 +40,7 @@ func (p *Pipeline) tune(quit <-chan struct{}) {
 		lastCPU, lastTime = cpu, now
 		for _, s := range p.allStages() {
 			if past[s] == nil {
-				past[s] = &history{sinceFull: calmTicks}
+				past[s] = &history{}
 			}
 			recent := past[s].observe(s.times())
 			s.update(func() { p.adjust(s, past[s], recent, idleCores) })
@@ -52,9 +52,7 @@ func (p *Pipeline) tune(quit <-chan struct{}) {
 func (h *history) observe(total times) times {
 	recent := total.since(h.last)
 	h.last = total
-	if h.sinceFull++; recent.blocked > late {
-		h.sinceFull = 0
-	}
+	h.slack += (recent.blocked - recent.awaited - h.slack) / calmTicks
 	if h.calm, h.calmBusy = h.calm+1, h.calmBusy+recent.busy; recent.delay() > late {
 		h.calm, h.calmBusy = 0, 0
 	}
@@ -65,8 +63,8 @@ func (h *history) observe(total times) times {
 func (p *Pipeline) adjust(s *stage, h *history, recent times, idleCores float64) {
 	o := p.options
 	tuned := o.Workers == Auto && s.Step.Workers == 0
-	// A queue that was full a moment ago and is waited on now is too short for the bursts.
-	bursty := recent.awaited > late && h.sinceFull < calmTicks
+	// A queue that is more often full than empty, and is waited on all the same, is too short for the bursts.
+	bursty := recent.awaited > late && h.slack > 0
 	switch s.kind {
 	case buffering:
 		if bursty && o.Prefetch == Auto {
@@ -76,15 +74,14 @@ func (p *Pipeline) adjust(s *stage, h *history, recent times, idleCores float64)
 		if h.calm > 0 || s.workers == 0 {
 			return
 		}
-		// With no core idle, time in a read is time spent copying or waiting for a core.
-		waiting := recent.stored > recent.busy/2 && idleCores > 0.5
+		waiting := s.storageIsSlow() && recent.stored > recent.busy/2 && idleCores > 0.5
 		s.slowStorage = s.slowStorage || waiting
 		if tuned && waiting {
 			s.workers = max(s.workers, min(2*s.workers, maxReaders))
 		} else if tuned && idleCores > 1 && s.workers < o.Cores {
 			s.workers++
 		}
-		if bursty && idleCores > 0.5 {
+		if bursty && (waiting || idleCores > 1) {
 			s.depth = min(2*s.depth, maxDepth)
 		}
 	case computing:

@@ -86,6 +86,7 @@ type stageEvidence struct {
 	kind           kind
 	workers, depth int
 	peak           int64
+	slowStorage    bool
 }
 
 // Verdict judges the time since New.
@@ -93,7 +94,7 @@ func (p *Pipeline) Verdict(run Run) Verdict {
 	e := evidence{Run: run, options: p.options, cpu: p.cpuTime() - p.startCPU}
 	for _, s := range p.allStages() {
 		s.update(func() {
-			e.stages = append(e.stages, stageEvidence{s.Step, s.times(), s.kind, s.workers, s.depth, s.peak})
+			e.stages = append(e.stages, stageEvidence{s.Step, s.times(), s.kind, s.workers, s.depth, s.peak, s.slowStorage || s.storageIsSlow()})
 		})
 	}
 	p.mu.Lock()

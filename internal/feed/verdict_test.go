@@ -81,8 +81,8 @@ func TestQueuesStayWithinTheMemoryBudget(t *testing.T) {
 		const item, workers = 3 * numberBytes, 6
 		options := Options{Workers: workers, Prefetch: 1000, Memory: queueShare * 4 * item}
 		for _, s := range consume(t, options, job{files: 50, read: uneven, decode: uneven}, 30*ms, 0).Stages {
-			// A read that has started is finished, so each worker can add one item to the bound.
-			if s.PeakBytes > (4+workers)*item {
+			// The first reads start before any item's size is known, and the source in turn may always have one.
+			if s.PeakBytes > (workers+1)*item {
 				t.Errorf("%s held %d items", s.Name, s.PeakBytes/item)
 			}
 		}

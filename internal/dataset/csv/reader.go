@@ -83,7 +83,7 @@ func (r *Reader) readHeader(head []byte, lines []line, options Options) (start i
 			return 0, err
 		}
 		start = lines[titles].end
-		r.layout.Names = headerNames(lines[titles].cells)
+		r.layout.Names = headerNames(lines[titles].cells, r.separator)
 		r.header = bytes.Clone(bytes.TrimRight(head[lines[titles].start:start], "\r\n"))
 	}
 	if titles > 0 {

@@ -174,7 +174,10 @@ func firstData(lines []line) int {
 	}))
 }
 
-func headerNames(cells [][]byte) []string {
+func headerNames(cells [][]byte, separator byte) []string {
+	if string(cells[0]) == "#" && separator == ' ' { // numpy.savetxt's mark
+		cells = cells[1:]
+	}
 	names := make([]string, filled(cells))
 	for i := range names {
 		name := strings.TrimSpace(strings.TrimPrefix(string(table.UTF8(cells[i])), "\ufeff"))

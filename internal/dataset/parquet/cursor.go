@@ -23,7 +23,7 @@ type cursor struct {
 }
 
 func newCursor(l leaf, pages *pq.FilePages) *cursor {
-	return &cursor{leaf: l, values: typeOf(l.Type()), pages: pages}
+	return &cursor{leaf: l, values: typeOf(l), pages: pages}
 }
 
 func (c *cursor) close() {
@@ -42,6 +42,15 @@ func (c *cursor) take(out *table.Column, rows int, first int64) (err error) {
 	}
 	if errors.Is(err, io.EOF) {
 		err = errors.New("it has fewer values than the file has rows")
+	}
+	held := len(out.Ints)
+	if out.IsFloat() {
+		held = len(out.Floats)
+	} else if out.IsText() {
+		held = len(out.Texts)
+	}
+	if err == nil && held != out.Len() {
+		err = errors.New("its values are not of its type")
 	}
 	if err != nil {
 		return fmt.Errorf("column %s is damaged at or after row %d: %w", c.name, first+1, err)

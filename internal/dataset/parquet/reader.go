@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	pq "github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/format"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tenon/tenon/internal/dataset/source"
@@ -49,6 +50,8 @@ type leaf struct {
 	name string
 	// listLevel is the least definition level at which the innermost list has an element.
 	listLevel int
+	// declared is the logical type in the file, of which the library drops float16.
+	declared format.LogicalTypeValue
 }
 
 type largeGroup struct {
@@ -74,6 +77,10 @@ func Open(file *source.File) (_ *Reader, err error) {
 		return nil, fmt.Errorf("it is not a whole Parquet file, and may be cut short: %s", err.Error())
 	}
 	r.addLeaves(r.parquet.Root(), nil, 0)
+	elements := slices.DeleteFunc(slices.Clone(r.parquet.Metadata().Schema), func(e format.SchemaElement) bool { return !e.Type.Valid })
+	for i := range min(len(elements), len(r.leaves)) {
+		r.leaves[i].declared = elements[i].LogicalType.Value
+	}
 	return r, nil
 }
 
@@ -89,7 +96,7 @@ func (r *Reader) addLeaves(group *pq.Column, path []string, listLevel int) {
 			level = c.MaxDefinitionLevel()
 		}
 		if c.Leaf() {
-			r.leaves = append(r.leaves, leaf{c, strings.Join(path, "."), level})
+			r.leaves = append(r.leaves, leaf{Column: c, name: strings.Join(path, "."), listLevel: level})
 		} else {
 			r.addLeaves(c, path, level)
 		}

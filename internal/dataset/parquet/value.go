@@ -28,8 +28,8 @@ type valueType struct {
 	fromBytes func([]byte) string // and the same for bytes
 }
 
-func typeOf(t pq.Type) valueType {
-	var logical format.LogicalTypeValue
+func typeOf(l leaf) valueType {
+	t, logical := l.Type(), l.declared
 	if t.LogicalType() != nil {
 		logical = t.LogicalType().Value
 	}

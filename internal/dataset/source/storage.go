@@ -32,7 +32,7 @@ type block struct {
 
 func (s *storage) Read(p []byte) (n int, err error) {
 	if s.at == nil {
-		s.lane.Wait(func() { n, err = s.file.Read(p) })
+		s.lane.Read(func() int { n, err = s.file.Read(p); return n })
 		return n, err
 	}
 	if s.offset >= s.size {
@@ -53,13 +53,18 @@ func (s *storage) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
+func (s *storage) observed(p []byte, offset int64) (n int, err error) {
+	s.lane.Observe(func() int { n, err = s.at.ReadAt(p, offset); return n })
+	return n, err
+}
+
 func (s *storage) readAhead(width int) {
 	for s.ahead = max(s.ahead, s.offset); len(s.pending) < width && s.ahead < s.size; {
 		b, offset := &block{buffer: feed.Buffer(int(min(blockBytes, s.size-s.ahead))), done: make(chan struct{})}, s.ahead
 		s.pending, s.ahead = append(s.pending, b), s.ahead+int64(len(b.buffer))
 		go func() {
 			defer close(b.done)
-			n, err := s.at.ReadAt(b.buffer, offset)
+			n, err := s.observed(b.buffer, offset)
 			b.unread, b.err = b.buffer[:n], err
 		}()
 	}
@@ -83,14 +88,14 @@ func (s *storage) takeAhead(p []byte) (int, error) {
 func (s *storage) ReadAt(p []byte, offset int64) (n int, err error) {
 	parts := min(s.lane.Width(), len(p)/blockBytes)
 	if parts < 2 || offset+int64(len(p)) > s.size {
-		s.lane.Wait(func() { n, err = s.at.ReadAt(p, offset) })
+		s.lane.Wait(func() { n, err = s.observed(p, offset) })
 		return n, err
 	}
 	var reads errgroup.Group
 	for i := range parts {
 		lo, hi := len(p)*i/parts, len(p)*(i+1)/parts
 		reads.Go(func() error {
-			if n, err := s.at.ReadAt(p[lo:hi], offset+int64(lo)); n < hi-lo {
+			if n, err := s.observed(p[lo:hi], offset+int64(lo)); n < hi-lo {
 				return err
 			}
 			return nil

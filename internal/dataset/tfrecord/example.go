@@ -33,54 +33,29 @@ type piece struct {
 	record, offset int64
 }
 
-// finder looks features up by name. Records mostly list them in one order, so it first tries the
-// name that the last record had in the same position.
-type finder struct {
-	index  map[string]int
-	names  []string
-	slots  []int // for names; -1 where the feature is not wanted
-	at     int
-	values [][]byte // this record's features, by slot
-}
-
-func (f *finder) visit(name, feature []byte) {
-	if f.at == len(f.names) {
-		f.names, f.slots = append(f.names, "\xff"), append(f.slots, -1)
-	}
-	if f.names[f.at] != string(name) {
-		slot, wanted := f.index[string(name)]
-		if !wanted {
-			slot = -1
-		}
-		f.names[f.at], f.slots[f.at] = string(name), slot
-	}
-	if slot := f.slots[f.at]; slot >= 0 {
-		f.values[slot] = feature
-	}
-	f.at++
-}
-
 func (p *piece) Decode(frame *table.Frame) error {
 	r := p.reader
-	found := finder{index: map[string]int{}, values: make([][]byte, len(r.names))}
+	found := finder{slots: map[string]int{}, values: make([][]byte, len(r.names))}
 	for _, want := range r.wants {
-		found.index[r.names[want.Column]] = want.Column
+		found.slots[r.names[want.Column]] = want.Column
 	}
-	visit, data, starts := found.visit, p.Data, make([]int32, p.rows)
+	data, starts := p.Data, make([]int32, p.rows)
 	for row := range p.rows {
-		starts[row], found.at = int32(len(p.Data)-len(data)), 0
-		clear(found.values)
+		starts[row] = int32(len(p.Data) - len(data))
 		payload, rest, intact := split(data)
 		if data = rest; !intact {
+			clear(found.values)
 			frame.Reject(row, table.WholeRow, "the record fails its checksum")
-		} else if !eachFeature(payload, visit) {
+		} else if !found.find(payload) {
 			frame.Reject(row, table.WholeRow, "%v", errMalformed)
 		}
 		for i, want := range r.wants {
 			c, feature := &frame.Columns[i], found.values[want.Column]
-			if len(feature) == 8 && binary.LittleEndian.Uint32(feature) == oneFloat && c.Kind == table.Float32 {
+			if len(feature) == 8 && binary.LittleEndian.Uint32(feature) == oneFloat && c.Kind == table.Float32 && c.Width == 1 && len(c.Ends) == 0 {
 				c.Floats = append(c.Floats, float64(math.Float32frombits(binary.LittleEndian.Uint32(feature[4:]))))
-			} else if err := appendFeature(c, feature); err != nil {
+				continue
+			}
+			if err := appendFeature(c, feature); err != nil {
 				frame.Reject(row, i, "%v", err)
 			}
 			c.EndRow(row)

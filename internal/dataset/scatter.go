@@ -1,0 +1,72 @@
+package dataset
+
+import (
+	"math"
+
+	"github.com/tenon/tenon/internal/dataset/table"
+	"github.com/tenon/tenon/internal/tensor"
+)
+
+// copyPlain is the usual case: numbers that are all there and all fit. It reports whether that held.
+func copyPlain(out tensor.Tensor, stride int, c *column, from *table.Column, lo, hi int) bool {
+	if len(from.Ends) > 0 || from.Width != c.width || from.IsText() || len(from.Nulls) > 0 || from.Kind == table.Uint {
+		return false
+	}
+	if from.IsFloat() {
+		return scatter(out, lo*stride+c.offset, stride, from.Floats[lo*c.width:hi*c.width], c.width)
+	}
+	return scatter(out, lo*stride+c.offset, stride, from.Ints[lo*c.width:hi*c.width], c.width)
+}
+
+// scatter puts runs of width values stride apart.
+func scatter[From float64 | int64](out tensor.Tensor, at, stride int, from []From, width int) bool {
+	switch out.Type {
+	case tensor.Float32:
+		return scatterFloats(tensor.View[float32](out)[at:], stride, from, width)
+	case tensor.Float64:
+		return scatterExact(tensor.View[float64](out)[at:], stride, from, width)
+	case tensor.Int64:
+		return scatterExact(tensor.View[int64](out)[at:], stride, from, width)
+	case tensor.Int32:
+		return scatterExact(tensor.View[int32](out)[at:], stride, from, width)
+	case tensor.Uint8:
+		return scatterExact(out.Data[at:], stride, from, width)
+	}
+	return false
+}
+
+// scatterFloats rounds, and is false if any result is not finite.
+func scatterFloats[From float64 | int64](out []float32, stride int, from []From, width int) bool {
+	// Only an exponent of all ones carries into the sign's place when one is added to it.
+	const exponent, one = 0x7f800000, 0x00800000
+	var carried uint32
+	if width == 1 {
+		at := 0
+		for _, value := range from {
+			to := float32(value)
+			out[at], at, carried = to, at+stride, carried|(math.Float32bits(to)&exponent+one)
+		}
+		return carried>>31 == 0
+	}
+	for at := 0; len(from) > 0; at, from = at+stride, from[width:] {
+		row := out[at:][:width]
+		for i, value := range from[:width] {
+			to := float32(value)
+			row[i], carried = to, carried|(math.Float32bits(to)&exponent+one)
+		}
+	}
+	return carried>>31 == 0
+}
+
+// scatterExact is false if any value changes, as NaN does.
+func scatterExact[To float64 | int64 | int32 | uint8, From float64 | int64](out []To, stride int, from []From, width int) bool {
+	for at := 0; len(from) > 0; at, from = at+stride, from[width:] {
+		row := out[at:][:width]
+		for i, value := range from[:width] {
+			if row[i] = To(value); From(row[i]) != value {
+				return false
+			}
+		}
+	}
+	return true
+}

@@ -1,0 +1,61 @@
+package feed
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// Lane is a source's link to the stage that reads it. A nil Lane stands for no stage.
+type Lane struct {
+	stage  *stage
+	cycle  int
+	active atomic.Bool // whether the next stage is taking from this source
+}
+
+// Width is the number of reads that the source should have under way.
+func (l *Lane) Width() int {
+	if l == nil || !l.active.Load() {
+		return 1
+	}
+	l.stage.mu.Lock()
+	defer l.stage.mu.Unlock()
+	if !l.stage.slowStorage {
+		return 1
+	}
+	return max(1, l.stage.workers/l.cycle)
+}
+
+// Wait runs a call that waits for storage, so that slow storage can be told from slow work.
+func (l *Lane) Wait(call func()) {
+	if l != nil {
+		l.stage.stored.add(1)
+		defer l.stage.stored.add(-1)
+	}
+	call()
+}
+
+// A read that takes longer than this is not served from memory.
+const (
+	slowLatency     = 300 * time.Microsecond
+	slowByteSeconds = 1 / 400e6
+)
+
+// Observe times one call to storage, which returns the bytes that it read. The tuner goes by how
+// many calls are slow, since on a busy machine a few quick ones are held up by other work.
+func (l *Lane) Observe(read func() int) {
+	start := time.Now()
+	bytes := read()
+	if l == nil {
+		return
+	}
+	slow := 0.0
+	if (time.Since(start) - slowLatency).Seconds() > float64(bytes)*slowByteSeconds {
+		slow = 1
+	}
+	l.stage.mu.Lock()
+	defer l.stage.mu.Unlock()
+	l.stage.slowReads += (slow - l.stage.slowReads) / 8
+}
+
+// Read is Wait and Observe together.
+func (l *Lane) Read(read func() int) { l.Wait(func() { l.Observe(read) }) }
