@@ -54,7 +54,7 @@ func wantStatus(ts *testscript.TestScript, negated bool, args []string) {
 // An example is parsed, not run: its files and hardware are the reader's.
 func TestEveryCommandHasAnExampleWhoseFlagsExist(t *testing.T) {
 	root := rootCommand()
-	for _, cmd := range root.Commands() {
+	for _, cmd := range append(root.Commands(), root) {
 		lines := 0
 		for line := range strings.Lines(strings.ReplaceAll(cmd.Example, "\\\n", " ")) {
 			_, line, found := strings.Cut(line, "tenon ")
