@@ -43,19 +43,25 @@ func (c *cursor) take(out *table.Column, rows int, first int64) (err error) {
 	if errors.Is(err, io.EOF) {
 		err = errors.New("it has fewer values than the file has rows")
 	}
-	held := len(out.Ints)
-	if out.IsFloat() {
-		held = len(out.Floats)
-	} else if out.IsText() {
-		held = len(out.Texts)
-	}
-	if err == nil && held != out.Len() {
+	if err == nil && !isWhole(out, rows) {
 		err = errors.New("its values are not of its type")
 	}
 	if err != nil {
 		return fmt.Errorf("column %s is damaged at or after row %d: %w", c.name, first+1, err)
 	}
 	return nil
+}
+
+// isWhole reports whether every value of the rows is where the column's kind says.
+func isWhole(c *table.Column, rows int) bool {
+	held := len(c.Ints)
+	if c.IsFloat() {
+		held = len(c.Floats)
+	} else if c.IsText() {
+		held = len(c.Texts)
+	}
+	_, end := c.Span(rows - 1)
+	return held == end && held == c.Len()
 }
 
 // advance makes the cursor point at an entry.
