@@ -82,6 +82,7 @@ func Listen(options Options) (*Server, error) {
 	if err := s.ReloadSecrets(); err != nil {
 		return nil, err
 	}
+	growDescriptorTable()
 	var errs [3]error
 	s.listeners.http, errs[0] = s.listen("--http", options.HTTP)
 	s.listeners.grpc, errs[1] = s.listen("--grpc", options.GRPC)
