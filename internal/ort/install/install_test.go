@@ -103,7 +103,7 @@ func (m *machine) mustFind() (Library, string) {
 	return library, strings.TrimSpace(string(content))
 }
 
-func (m *machine) mustFail(phrases ...string) error {
+func (m *machine) mustFail(phrases ...string) {
 	m.Helper()
 	_, err := m.Find(m.Context())
 	for _, phrase := range phrases {
@@ -111,7 +111,6 @@ func (m *machine) mustFail(phrases ...string) error {
 			m.Errorf("got %v, want an error with %q", err, phrase)
 		}
 	}
-	return err
 }
 
 func TestInstallsOnceAndSaysSo(t *testing.T) {
@@ -259,7 +258,8 @@ func TestANamedLibraryThatIsMissingIsBadInput(t *testing.T) {
 	m := newMachine(t)
 	for _, path := range []string{m.path("nowhere.so"), m.root} {
 		t.Setenv("TENON_ORT_LIBRARY", path)
-		if err := m.mustFail("TENON_ORT_LIBRARY", path); !errors.Is(err, fault.ErrInput) {
+		m.mustFail("TENON_ORT_LIBRARY", path)
+		if _, err := m.Find(t.Context()); !errors.Is(err, fault.ErrInput) {
 			t.Errorf("%v is not bad input", err)
 		}
 	}
