@@ -46,6 +46,7 @@ func Prepare(m *onnx.Model, loss Loss, output string) (*Net, error) {
 	if n.Model, err = split.Plain(whole.With(&trunk)); err != nil {
 		return nil, err
 	}
+	n.Model.Path = m.Path
 	n.noteLosses()
 	return n, n.stepOverHead()
 }

@@ -57,7 +57,7 @@ checkpoint. SIGINT or SIGTERM saves the checkpoint, and --resume goes on from it
 	flags.StringArrayVar(&o.Validate, "validate", nil, "measure the model on this `FILE`, folder or glob after each epoch; repeatable")
 	flags.StringSliceVar(&f.augment, "augment", nil, "change training images at random by these `METHODS`: flip, crop")
 	f.dataFlags = addDataFlags(cmd, "take `N` rows in each optimizer step (default: 32)")
-	flags.Func("micro-batches", "pass each batch through the devices in `N` pieces (default: 4 for each part, more if only that fits)", wholeNumber(&o.MicroBatches, 1, 1<<16))
+	flags.Func("micro-batches", "pass each batch through the devices in `N` pieces (default: the quickest number that fits)", wholeNumber(&o.MicroBatches, 1, 1<<16))
 	flags.BoolVar(&o.Recompute, "recompute", false, "compute activations again for the backward pass, which saves memory and takes about a third longer")
 	flags.StringVar(&f.name, "model", "", "train the model of this `NAME`, where PATH has several")
 	f.models = addModelFlags(cmd, "name", "slo", "deadline", "rate", "peak-rate", "max-batch", "sample")

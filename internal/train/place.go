@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/tenon/tenon/internal/autodiff"
@@ -12,9 +13,6 @@ import (
 	"github.com/tenon/tenon/internal/plan"
 	"github.com/tenon/tenon/internal/unit"
 )
-
-// perStage is the default number of micro-batches for each stage. The pipeline then idles for less than a fifth of a step.
-const perStage = 4
 
 // layout is a plan for one number of micro-batches.
 type layout struct {
@@ -75,12 +73,28 @@ func (r *run) chooseLayout() (layout, error) {
 	if err != nil {
 		return l, err
 	}
-	if stages := len(l.Models[0].Runs); stages > 1 && l.count < min(perStage*stages, r.BatchSize) {
-		if fuller, err := r.layoutOf(min(perStage*stages, r.BatchSize), r.Recompute); err == nil {
+	if count := r.quickest(len(l.Models[0].Runs)); count > l.count {
+		if fuller, err := r.layoutOf(count, r.Recompute); err == nil {
 			return fuller, nil
 		}
 	}
 	return l, nil
+}
+
+// quickest estimates the best number of micro-batches m for so many stages. A step has m+stages-1
+// turns, and each reads the weights once as well as doing its share of the arithmetic.
+func (r *run) quickest(stages int) int {
+	const (
+		flopsPerByte = 8 // what a device can compute while it reads a byte: about right for a CPU core, and low for a GPU
+		mostPerStage = 4 // at which the pipeline idles for under a fifth of the step
+	)
+	var flops, bytes float64
+	sizes := r.source.Profile.Sizes(r.BatchSize)
+	for _, n := range r.source.Profile.Nodes {
+		flops, bytes = flops+n.FLOPs.At(sizes), bytes+float64(n.Weights)
+	}
+	best := math.Ceil(math.Sqrt(float64(stages-1) * flops / (flopsPerByte * max(bytes, 1))))
+	return int(min(best, float64(mostPerStage*stages), float64(r.BatchSize)))
 }
 
 func (r *run) layoutOf(microBatches int, recompute bool) (l layout, err error) {
