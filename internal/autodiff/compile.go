@@ -18,6 +18,9 @@ type Options struct {
 	// Segments, if set, turns recomputation on. It is the places at which the forward pass keeps
 	// what is alive; all else is computed again just before its backward pass.
 	Segments []int
+	// Defer lets a stage send its inputs' gradients on first, and work out its weights' while it
+	// would otherwise wait. It takes more memory, and does not go with Segments.
+	Defer bool
 }
 
 // Programs is the work of training, over one set of state.
@@ -88,7 +91,7 @@ func (d *Derivative) Compile(runs []split.Run, o Options) *Programs {
 			if at, _ := slices.BinarySearch(o.Segments, segment.Hi); at > 0 {
 				segment.Lo = max(run.Lo, o.Segments[at-1])
 			}
-			s, _ := d.stage(segment, gradients) // what passed whole passes in parts
+			s, _ := d.stage(segment, gradients, o.Defer) // what passed whole passes in parts
 			stages[i] = slices.Insert(stages[i], 0, s)
 		}
 	}
@@ -229,17 +232,20 @@ func (d *Derivative) step(stages [][]*stage, homes []*home, state []program.Stat
 		add := func(name string, p *piece) {
 			last[a.stage] = l.add(name, stages[a.stage][0].Device, p, a.micro, last[a.stage])
 		}
-		if a.backward {
-			for _, s := range slices.Backward(stages[a.stage]) {
+		switch segments := stages[a.stage]; a.pass {
+		case forwardPass:
+			for _, s := range segments {
+				add("forward", forward[s])
+			}
+		case backwardPass:
+			for _, s := range slices.Backward(segments) {
 				add("recompute", again[s])
 				add("backward", s.backward)
 			}
-			continue
+		case weightPass:
+			add("weight gradients", segments[0].weights)
 		}
-		for _, s := range stages[a.stage] {
-			add("forward", forward[s])
-		}
-		if a.stage == len(stages)-1 {
+		if a.pass == forwardPass && a.stage == len(stages)-1 {
 			add("loss", loss)
 			l.Outputs = append(l.Outputs, l.names(a.micro, lossName)...)
 		}

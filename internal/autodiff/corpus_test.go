@@ -35,7 +35,7 @@ func TestGradientsOfRealExportsPredictTheLoss(t *testing.T) {
 			}
 
 			labels := onnxtest.Rows(1, set.Outputs[output].Shape...)
-			r := load(t, devicetest.CPUs(t, 2), d.Compile(evenly(d, "d0", "d1"), autodiff.Options{MicroBatches: 1, Optimizer: recording}))
+			r := load(t, devicetest.CPUs(t, 2), d.Compile(evenly(d, "d0", "d1"), autodiff.Options{MicroBatches: 1, Optimizer: recording, Defer: true}))
 			r.step(t, cut(s.ordered(set.Inputs), labels, 1), 0)
 			gradients, squared := r.state(t, "momentum_buffer"), 0.0
 			for _, g := range gradients {
@@ -72,7 +72,7 @@ func TestResultsDoNotDependOnTheLayout(t *testing.T) {
 		x, labels := onnxtest.Rows(seed, 7, 8), onnxtest.Rows(9, 7, m.Graph.Outputs[0].Dims[1].Size)
 		d := prepare(t, m, autodiff.MSE, nil).differentiate(t)
 		train := func(micro int64, segments []int, names ...string) map[string]tensor.Tensor {
-			r := load(t, devices, d.Compile(evenly(d, names...), autodiff.Options{MicroBatches: int(micro), Optimizer: o, Segments: segments}))
+			r := load(t, devices, d.Compile(evenly(d, names...), autodiff.Options{MicroBatches: int(micro), Optimizer: o, Segments: segments, Defer: segments == nil}))
 			for range 3 {
 				r.step(t, cut([]tensor.Tensor{x}, labels, micro), 0.1)
 			}

@@ -53,7 +53,7 @@ func Differentiate(net *Net, profile *cost.Profile, choice Choice) (*Derivative,
 		}
 	}
 	var stuck []unsupported
-	d.whole, stuck = d.stage(split.Run{Hi: len(order.Nodes)}, d.seeds())
+	d.whole, stuck = d.stage(split.Run{Hi: len(order.Nodes)}, d.seeds(), false)
 	if len(stuck) > 0 {
 		return nil, d.refusal(stuck)
 	}

@@ -9,6 +9,8 @@ import (
 type Memory struct {
 	// Kept is written at a place, and held until the micro-batch's backward pass.
 	Kept []int64
+	// Deferred is the gradients that wait for a weight pass, under Options.Defer.
+	Deferred []int64
 	// Brief is held only during a step that includes the place: what is recomputed up to there, and
 	// the temporaries of its gradient.
 	Brief []int64
@@ -28,7 +30,7 @@ const (
 func (d *Derivative) Memory(rows int, recompute bool) Memory {
 	o, sizes := d.Order, d.profile.Sizes(rows)
 	n := len(o.Nodes)
-	m := Memory{Kept: make([]int64, n), Brief: make([]int64, n), Update: make([]int64, n)}
+	m := Memory{Kept: make([]int64, n), Deferred: make([]int64, n), Brief: make([]int64, n), Update: make([]int64, n)}
 	born, crossing := map[string]int{}, make([]int64, n+2)
 	for place := range n {
 		for _, name := range slices.DeleteFunc(slices.Clone(o.Node(place).Outputs), func(name string) bool { return name == "" }) {
@@ -44,6 +46,9 @@ func (d *Derivative) Memory(rows int, recompute bool) Memory {
 		for _, t := range stored {
 			if d.trains[t.Name] {
 				m.Update[place] = max(m.Update[place], updateTemporaries*t.Bytes())
+			}
+			if d.trains[t.Name] && len(t.Shape) > 1 {
+				m.Deferred[place] = d.profile.Tensors[o.Node(place).Outputs[0]].Bytes(sizes)
 			}
 		}
 	}

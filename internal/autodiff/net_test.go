@@ -1,8 +1,9 @@
 package autodiff_test
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -122,29 +123,24 @@ func TestDropoutDropsItsShareAfreshEachStepAndOnlyInTraining(t *testing.T) {
 	}
 }
 
-// The lists are those of PipeDream-Flush (Narayanan et al. 2021, figure 4).
 func TestEachDeviceRunsOneForwardOneBackward(t *testing.T) {
 	d := prepare(t, onnxtest.MLP(3, 8), autodiff.BCE, nil).differentiate(t)
-	p := d.Compile(evenly(d, "a", "b", "c"), autodiff.Options{MicroBatches: 4, Optimizer: recording}).Step
-	lists, sessions, last := map[string]string{}, map[*onnx.Model]bool{}, map[string]int{}
-	for i, step := range p.Steps {
-		if previous, ok := last[step.Device]; ok && !slices.Contains(step.After, previous) {
-			t.Errorf("%s on %s does not wait for the step before it", step.Name, step.Device)
-		}
-		kind, micro, _ := strings.Cut(step.Name, " ")
-		lists[step.Device] += fmt.Sprintf("%c%s ", kind[0], micro)
-		sessions[step.Model], last[step.Device] = true, i
-	}
-	for device, want := range map[string]string{
-		"a": "f1 f2 f3 b1 f4 b2 b3 b4 u ",
-		"b": "f1 f2 b1 f3 b2 f4 b3 b4 u ",
-		"c": "f1 l1 b1 f2 l2 b2 f3 l3 b3 f4 l4 b4 u ",
+	for deferred, want := range map[bool]map[string]string{
+		false: {"a": "f1 f2 f3 b1 f4 b2 b3 b4 u ", "b": "f1 f2 b1 f3 b2 f4 b3 b4 u ", "c": "f1 l1 b1 f2 l2 b2 f3 l3 b3 f4 l4 b4 u "},
+		true:  {"a": "f1 f2 f3 b1 f4 b2 b3 b4 u ", "b": "f1 f2 b1 f3 b2 w1 f4 b3 w2 b4 w3 w4 u ", "c": "f1 l1 b1 f2 l2 b2 f3 l3 b3 w1 f4 l4 b4 w2 w3 w4 u "},
 	} {
-		if lists[device] != want {
-			t.Errorf("%s runs %s, want %s", device, lists[device], want)
+		p := d.Compile(evenly(d, "a", "b", "c"), autodiff.Options{MicroBatches: 4, Optimizer: recording, Defer: deferred}).Step
+		lists, graphs, last := map[string]string{}, map[string]*onnx.Model{}, map[string]int{}
+		for i, step := range p.Steps {
+			kind := step.Device + step.Name[:1]
+			if previous, ok := last[step.Device]; ok && !slices.Contains(step.After, previous) || cmp.Or(graphs[kind], step.Model) != step.Model {
+				t.Errorf("%s on %s does not wait for the step before it, or has a session of its own", step.Name, step.Device)
+			}
+			lists[step.Device] += step.Name[:1] + strings.TrimLeft(step.Name, " abcdefghijklmnopqrstuvwxyz") + " "
+			graphs[kind], last[step.Device] = step.Model, i
 		}
-	}
-	if len(sessions) != 3*3+1 {
-		t.Errorf("%d graphs", len(sessions))
+		if !maps.Equal(lists, want) {
+			t.Errorf("got %q\nwant %q", lists, want)
+		}
 	}
 }

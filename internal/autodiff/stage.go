@@ -23,7 +23,9 @@ type stage struct {
 	training *onnx.Graph            // the run with dropout on, and with what the walk added
 	added    map[string]*onnx.Value // the declarations of those additions
 	kept     []string               // what the backward pass reads beyond the part's inputs and outputs
+	names    map[string]string      // the program's name for each input and output of the next two
 	backward *piece                 // nil where nothing in or before the stage trains
+	weights  *piece                 // the rest of the backward pass, if it is in two pieces
 }
 
 // flow lists, for each value, the program's tensors whose sum is its gradient.
@@ -48,55 +50,116 @@ func declareStored(name string, t *onnx.Tensor) *onnx.Value {
 }
 
 // stage differentiates a run, given the gradients that later stages send, and adds its own to them.
-func (d *Derivative) stage(run split.Run, gradients flow) (*stage, []unsupported) {
-	s := &stage{Run: run, d: d, part: d.Order.Part(run.Lo, run.Hi, d.declare), added: map[string]*onnx.Value{}}
-	part := s.part.Graph
-	t := &tape{writer: newWriter("backward"), d: d, forward: newWriter(fmt.Sprint("forward.", run.Lo)), added: s.added, sums: map[string]string{}}
-	back, names := &piece{}, map[string]string{} // names has the program's name for each input of the backward graph
-
-	nodes := make([]*onnx.Node, len(part.Nodes))
-	for i, n := range part.Nodes {
+// With apart set, the gradients of its products' weights get a piece of their own.
+func (d *Derivative) stage(run split.Run, gradients flow, apart bool) (*stage, []unsupported) {
+	s := &stage{Run: run, d: d, part: d.Order.Part(run.Lo, run.Hi, d.declare), added: map[string]*onnx.Value{}, names: map[string]string{}}
+	t := &tape{
+		writer: newWriter("backward"), d: d, forward: newWriter(fmt.Sprint("forward.", run.Lo)),
+		added: s.added, sums: map[string]string{}, settled: map[string]string{},
+	}
+	nodes := make([]*onnx.Node, len(s.part.Graph.Nodes))
+	for i, n := range s.part.Graph.Nodes {
 		nodes[i] = n.Clone()
 	}
-	for _, v := range part.Outputs {
+	s.seed(t, gradients)
+	if stuck := t.walk(nodes); len(stuck) > 0 {
+		return nil, stuck
+	}
+	s.training = s.trainingGraph(nodes, t.forward)
+
+	var urgent, patient []*onnx.Value
+	give := func(list *[]*onnx.Value, value, name string) {
+		*list = append(*list, t.give(t.sums[value]))
+		s.names[(*list)[len(*list)-1].Name] = name
+	}
+	for _, v := range s.part.Graph.Inputs {
+		if t.sums[v.Name] != "" {
+			name := fmt.Sprintf("gradient of %s from %d", v.Name, run.Lo)
+			gradients[v.Name] = append(gradients[v.Name], name)
+			give(&urgent, v.Name, name)
+		}
+	}
+	apart = apart && len(urgent) > 0 // or else no stage waits for this one
+	// Each accumulator is read by the first node of the chain that ends in writing it, and by no
+	// other, which is what makes writing it in place safe.
+	for _, w := range s.part.Graph.Initializers {
+		switch sum := stateName("gradient", w.Name, run.Device); {
+		case !d.trains[w.Name] || t.sums[w.Name] == sum:
+		case apart && len(w.Shape) > 1:
+			give(&patient, w.Name, sum)
+		default:
+			give(&urgent, w.Name, sum)
+		}
+	}
+	early := pruned(t.Graph, urgent)
+	if len(patient) > 0 {
+		s.weights = s.backwardPiece(t, s.remainder(t, early, patient))
+	}
+	if len(urgent) > 0 {
+		s.backward = s.backwardPiece(t, early)
+	}
+	return s, nil
+}
+
+// seed starts the gradients of the stage's outputs at what later stages send, and those of its
+// weights at what earlier micro-batches left.
+func (s *stage) seed(t *tape, gradients flow) {
+	for _, v := range s.part.Graph.Outputs {
 		for _, name := range gradients[v.Name] {
 			declared := *v
-			declared.Name, names[name] = name, name
+			declared.Name, s.names[name] = name, name
 			t.Graph.Inputs = append(t.Graph.Inputs, &declared)
 			t.accumulate(v.Name, name)
 		}
 	}
-	for _, w := range part.Initializers {
-		if sum := stateName("gradient", w.Name, run.Device); d.trains[w.Name] {
-			t.sums[w.Name], names[sum] = sum, sum
+	for _, w := range s.part.Graph.Initializers {
+		if sum := stateName("gradient", w.Name, s.Device); s.d.trains[w.Name] {
+			t.sums[w.Name], s.names[sum] = sum, sum
 			t.Graph.Inputs = append(t.Graph.Inputs, declareStored(sum, w))
 		}
 	}
-	stuck := t.walk(nodes)
+}
 
-	for _, v := range part.Inputs {
-		if t.sums[v.Name] != "" {
-			name := fmt.Sprintf("gradient of %s from %d", v.Name, run.Lo)
-			gradients[v.Name], back.outputs = append(gradients[v.Name], name), append(back.outputs, name)
-			t.give(t.sums[v.Name])
+// pruned is the part of a graph that leads to these outputs.
+func pruned(whole *onnx.Graph, outputs []*onnx.Value) *onnx.Graph {
+	g := *whole
+	g.Inputs, g.Outputs = slices.Clone(g.Inputs), outputs
+	g.Prune()
+	return &g
+}
+
+// remainder is the graph that leads to the other outputs from the gradients that early has worked
+// out, which early is made to give.
+func (s *stage) remainder(t *tape, early *onnx.Graph, outputs []*onnx.Value) *onnx.Graph {
+	rest, known := *t.Graph, early.Writers()
+	ready := func(name string) bool {
+		at, ok := known[name]
+		return ok && t.settled[name] != "" && len(early.Nodes[at].Outputs) == 1
+	}
+	rest.Nodes = slices.DeleteFunc(slices.Clone(rest.Nodes), func(n *onnx.Node) bool { return ready(n.Outputs[0]) })
+	late, taken := pruned(&rest, outputs), map[string]bool{}
+	for _, n := range late.Nodes {
+		for _, name := range n.Inputs {
+			if !ready(name) || taken[name] {
+				continue
+			}
+			declared := *s.declare(t.settled[name])
+			declared.Name, taken[name] = name, true
+			if late.Inputs = append(late.Inputs, &declared); s.names[name] == "" {
+				early.Outputs, s.names[name] = append(early.Outputs, &onnx.Value{Name: name}), fmt.Sprintf("gradient of %s within %d", t.settled[name], s.Lo)
+			}
 		}
 	}
-	// Each accumulator is read by the first node of the chain that ends in writing it, and by no
-	// other, which is what makes writing it in place safe.
-	for _, w := range part.Initializers {
-		if sum := stateName("gradient", w.Name, run.Device); d.trains[w.Name] && t.sums[w.Name] != sum {
-			back.outputs = append(back.outputs, sum)
-			t.give(t.sums[w.Name])
-		}
+	return late
+}
+
+func (s *stage) backwardPiece(t *tape, g *onnx.Graph) *piece {
+	s.supply(g)
+	p := &piece{model: t.Model().With(g), inputs: dropUnread(g, s.names)}
+	for _, v := range g.Outputs {
+		p.outputs = append(p.outputs, s.names[v.Name])
 	}
-	s.training = s.trainingGraph(nodes, t.forward)
-	if len(back.outputs) > 0 && len(stuck) == 0 {
-		t.Graph.Prune()
-		s.supply(t.Graph, names)
-		back.model, s.backward = t.Model(), back
-		back.inputs = dropUnread(t.Graph, names)
-	}
-	return s, stuck
+	return p
 }
 
 // trainingGraph is the part's nodes with dropout switched on, followed by what the walk wrote.
@@ -116,10 +179,13 @@ func (s *stage) trainingGraph(nodes []*onnx.Node, w *writer) *onnx.Graph {
 }
 
 // supply gives the backward graph each value of the forward pass that it reads.
-func (s *stage) supply(g *onnx.Graph, names map[string]string) {
+func (s *stage) supply(g *onnx.Graph) {
 	have, edge := g.Writers(), slices.Concat(onnx.Names(s.part.Graph.Inputs), onnx.Names(s.part.Graph.Outputs))
 	for _, t := range g.Initializers {
 		have[t.Name] = 0
+	}
+	for _, v := range g.Inputs {
+		have[v.Name] = 0
 	}
 	var wanted []string
 	for _, n := range g.Nodes {
@@ -127,21 +193,21 @@ func (s *stage) supply(g *onnx.Graph, names map[string]string) {
 	}
 	for ; len(wanted) > 0; wanted = wanted[1:] {
 		name := wanted[0]
-		if _, ok := have[name]; ok || name == "" || names[name] != "" {
+		if _, ok := have[name]; ok || name == "" {
 			continue
 		}
 		have[name] = 0
 		switch stored, writer := s.d.Order.Stored(name), s.d.usage.writers[name]; {
 		case stored != nil && s.d.resident(stored):
-			g.Inputs, names[name] = append(g.Inputs, declareStored(name, stored)), stateName("weight", name, s.Device)
+			g.Inputs, s.names[name] = append(g.Inputs, declareStored(name, stored)), stateName("weight", name, s.Device)
 		case stored != nil:
 			g.Initializers = append(g.Initializers, stored)
 		case s.d.Order.IsConstant(name) && writer.Is("Transpose", "Identity"):
 			// A tied head reads its table transposed. Keeping that would copy the table for each micro-batch.
 			g.Nodes, wanted = slices.Insert(g.Nodes, 0, writer), append(wanted, writer.Inputs...)
 		default:
-			g.Inputs, names[name] = append(g.Inputs, s.declare(name)), name
-			if !slices.Contains(edge, name) {
+			g.Inputs, s.names[name] = append(g.Inputs, s.declare(name)), name
+			if !slices.Contains(edge, name) && !slices.Contains(s.kept, name) {
 				s.kept = append(s.kept, name)
 			}
 		}
@@ -160,12 +226,11 @@ func (s *stage) forward(source *onnx.Graph, outputs []string) *piece {
 	if len(outputs) == 0 {
 		return nil
 	}
-	g, names := *source, map[string]string{}
-	g.Inputs, g.Outputs = slices.Clone(g.Inputs), nil
-	for _, name := range outputs {
-		g.Outputs = append(g.Outputs, s.declare(name))
+	declared := make([]*onnx.Value, len(outputs))
+	for i, name := range outputs {
+		declared[i] = s.declare(name)
 	}
-	g.Prune()
+	g, names := pruned(source, declared), map[string]string{}
 	g.Values = slices.DeleteFunc(g.Values, func(v *onnx.Value) bool { return slices.Contains(outputs, v.Name) })
 	for _, v := range g.Inputs {
 		names[v.Name] = v.Name
@@ -176,8 +241,7 @@ func (s *stage) forward(source *onnx.Graph, outputs []string) *piece {
 		}
 		return s.d.resident(t)
 	})
-	inputs := dropUnread(&g, names)
-	return &piece{s.part.With(&g), inputs, outputs}
+	return &piece{s.part.With(g), dropUnread(g, names), outputs}
 }
 
 // dropUnread removes the inputs that no node reads, and lists the program's names for the rest.

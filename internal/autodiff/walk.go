@@ -25,6 +25,7 @@ type tape struct {
 	forward *writer
 	added   map[string]*onnx.Value // what the walk asked the forward graph to compute
 	sums    map[string]string      // each value's gradient so far
+	settled map[string]string      // the value of which a name is the whole gradient
 }
 
 // call is a rule's view of its node.
@@ -50,6 +51,7 @@ func (t *tape) walk(nodes []*onnx.Node) (stuck []unsupported) {
 		if !slices.ContainsFunc(n.Outputs, func(name string) bool { return t.sums[name] != "" }) {
 			continue
 		}
+		t.settled[t.sums[n.Outputs[0]]] = n.Outputs[0]
 		if err := t.pass(n); err != nil {
 			stuck = append(stuck, unsupported{n, err.Error()})
 		}

@@ -124,12 +124,13 @@ func (w *writer) unsqueeze(x string, axes ...int64) string {
 }
 
 // give makes value the graph's next output.
-func (w *writer) give(value string) {
+func (w *writer) give(value string) *onnx.Value {
 	if !w.spare[value] {
 		value = w.Op("Identity", value)
 	}
 	delete(w.spare, value)
 	w.Graph.Outputs = append(w.Graph.Outputs, &onnx.Value{Name: value})
+	return w.Graph.Outputs[len(w.Graph.Outputs)-1]
 }
 
 // span is the axes from lo up to hi.

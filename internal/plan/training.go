@@ -9,19 +9,21 @@ type Training struct {
 	Copies map[string]int
 	// MicroBatches is the number in an optimizer step.
 	MicroBatches int
+	// Defer is autodiff's option of that name.
+	Defer bool
 	autodiff.Memory
 }
 
 // kept is an autodiff.Memory over a run of places.
 type kept struct {
-	each          int64 // for each micro-batch under way
-	brief, update int64
-	first, last   bool // whether the run starts the order, and whether it ends it
+	each, deferred int64 // for each micro-batch under way
+	brief, update  int64
+	first, last    bool // whether the run starts the order, and whether it ends it
 }
 
 // extend adds a place to a run that starts at lo.
 func (t *Training) extend(k kept, lo, place int) kept {
-	return kept{k.each + t.Kept[place], max(k.brief, t.Brief[place]), max(k.update, t.Update[place]), lo == 0, place == len(t.Kept)-1}
+	return kept{k.each + t.Kept[place], k.deferred + t.Deferred[place], max(k.brief, t.Brief[place]), max(k.update, t.Update[place]), lo == 0, place == len(t.Kept)-1}
 }
 
 func (t *Training) weightBytes(name string, bytes int64) int64 {
@@ -32,13 +34,17 @@ func (t *Training) weightBytes(name string, bytes int64) int64 {
 // many micro-batches under way as there are stages from it to the end. A middle stage is taken for
 // the second, as the search does not know its number.
 func (t *Training) need(n need, sp span, inFlight int) need {
-	stages := inFlight - 1
-	if sp.kept.last {
-		stages = 1
-	} else if !sp.kept.first {
-		stages--
+	underWay, each := inFlight-1, sp.kept.each+sp.inputs
+	switch {
+	case sp.kept.first && !sp.kept.last:
+	case t.Defer && !sp.kept.first: // every stage then has as many as the first
+		each += sp.kept.deferred
+	case sp.kept.last:
+		underWay = 1
+	default:
+		underWay--
 	}
-	held := int64(max(min(t.MicroBatches, stages), 1)) * (sp.kept.each + sp.inputs)
+	held := int64(max(min(t.MicroBatches, underWay), 1)) * each
 	const sessions = 4 // forward, backward, which is about twice the size, and update
 	n.waiting = sessions*sp.session + held
 	// What crosses the stage's edges has a gradient too. The update runs once nothing is held any more.

@@ -19,26 +19,46 @@ type layout struct {
 	*plan.Plan
 	cutter
 	segments []int
+	deferred bool
 }
+
+// trade is how a layout spends memory and time.
+type trade int
+
+const (
+	keep      trade = iota // activations, until their backward pass
+	recompute              // them, for less memory
+	putOff                 // the weights' gradients, for less waiting
+)
 
 // place plans the run, and compiles its programs.
 func (r *run) place(context.Context) error {
-	l, err := r.chooseLayout()
+	how := keep
+	if r.Recompute {
+		how = recompute
+	}
+	l, err := r.chooseLayout(how)
 	if errors.Is(err, fault.ErrFit) && !r.Recompute {
-		if _, failure := r.layoutOf(l.count, true); failure == nil {
+		if _, failure := r.layoutOf(l.count, recompute); failure == nil {
 			return fmt.Errorf("%w\nIt does fit with --recompute", err)
 		}
 	}
 	if err != nil {
 		return err
 	}
+	if how == keep && len(l.Models[0].Runs) > 1 {
+		// Only if that needs no other cut: a stage made longer would cost more than this saves.
+		if quicker, err := r.layoutOf(l.count, putOff); err == nil && slices.Equal(quicker.Models[0].Runs, l.Models[0].Runs) {
+			l = quicker
+		}
+	}
 	r.cutter = l.cutter
 	r.programs = r.derivative.Compile(l.Models[0].Runs, autodiff.Options{
-		MicroBatches: l.count, Optimizer: r.Optimizer, ClassAxis: r.target.classAxis, Segments: l.segments,
+		MicroBatches: l.count, Optimizer: r.Optimizer, ClassAxis: r.target.classAxis, Segments: l.segments, Defer: l.deferred,
 	})
 	r.setup = &Setup{
 		Model: r.Model.Name, Loss: r.net.Loss, Optimizer: r.Optimizer.Kind, Classes: r.target.names,
-		BatchSize: r.BatchSize, MicroBatches: l.count, Recompute: r.Recompute, Plan: l.Plan,
+		BatchSize: r.BatchSize, MicroBatches: l.count, Recompute: r.Recompute, Deferred: l.deferred, Plan: l.Plan,
 		Notes: slices.Concat(r.net.Notes, r.layoutNotes(l)),
 	}
 	for _, w := range r.derivative.Weights {
@@ -51,30 +71,30 @@ func (r *run) place(context.Context) error {
 }
 
 // chooseLayout takes the fewest micro-batches that fit, and then enough to keep a pipeline full.
-func (r *run) chooseLayout() (layout, error) {
+func (r *run) chooseLayout(how trade) (layout, error) {
 	profile := r.source.Profile
 	switch rows := fixedRows(profile); {
 	case rows > 0:
-		return r.layoutOf((r.BatchSize+rows-1)/rows, r.Recompute)
+		return r.layoutOf((r.BatchSize+rows-1)/rows, how)
 	case r.MicroBatches > 0:
-		return r.layoutOf(r.MicroBatches, r.Recompute)
+		return r.layoutOf(r.MicroBatches, how)
 	case profile.Coupled != "": // parting its batch would change what it computes
-		return r.layoutOf(1, r.Recompute)
+		return r.layoutOf(1, how)
 	}
-	l, err := r.layoutOf(1, r.Recompute)
+	l, err := r.layoutOf(1, how)
 	if errors.Is(err, fault.ErrFit) {
-		if least, err := r.layoutOf(r.BatchSize, r.Recompute); err != nil {
+		if least, err := r.layoutOf(r.BatchSize, how); err != nil {
 			return least, err
 		}
 	}
 	for count := 2; errors.Is(err, fault.ErrFit); count *= 2 {
-		l, err = r.layoutOf(min(count, r.BatchSize), r.Recompute)
+		l, err = r.layoutOf(min(count, r.BatchSize), how)
 	}
 	if err != nil {
 		return l, err
 	}
 	if count := r.quickest(len(l.Models[0].Runs)); count > l.count {
-		if fuller, err := r.layoutOf(count, r.Recompute); err == nil {
+		if fuller, err := r.layoutOf(count, how); err == nil {
 			return fuller, nil
 		}
 	}
@@ -97,20 +117,22 @@ func (r *run) quickest(stages int) int {
 	return int(min(best, float64(mostPerStage*stages), float64(r.BatchSize)))
 }
 
-func (r *run) layoutOf(microBatches int, recompute bool) (l layout, err error) {
+func (r *run) layoutOf(microBatches int, how trade) (l layout, err error) {
 	request := r.source.Request()
 	l.cutter = cutter{count: microBatches, rows: fixedRows(request.Profile)}
 	rows := max(l.rows, (r.BatchSize+microBatches-1)/microBatches)
 	request.Config = config.Model{
 		Name: r.Model.Name, MaxBatch: rows, Split: config.SplitLayers, Parts: r.Model.Parts, Place: r.Model.Place, Device: r.Model.Device,
 	}
-	request.Training = &plan.Training{Copies: map[string]int{}, MicroBatches: microBatches, Memory: r.derivative.Memory(rows, recompute)}
+	request.Training = &plan.Training{
+		Copies: map[string]int{}, MicroBatches: microBatches, Defer: how == putOff, Memory: r.derivative.Memory(rows, how == recompute),
+	}
 	for _, w := range r.derivative.Weights {
 		if w.Role == autodiff.Trains {
 			request.Training.Copies[w.Name] = 2 + len(r.Optimizer.Moments())
 		}
 	}
-	l.segments = request.Training.Segments
+	l.segments, l.deferred = request.Training.Segments, request.Training.Defer
 	l.Plan, err = plan.Make(r.devices, []plan.Request{request}, plan.Options{NoCopies: true})
 	return l, err
 }

@@ -51,6 +51,7 @@ type Setup struct {
 	BatchSize    int           `json:"batch_size"`
 	MicroBatches int           `json:"micro_batches"`
 	Recompute    bool          `json:"recompute"`
+	Deferred     bool          `json:"deferred_weight_gradients"`
 	Weights      []Weight      `json:"weights"`
 	Plan         *plan.Plan    `json:"plan"`
 	Notes        []string      `json:"notes"`
