@@ -207,3 +207,8 @@ func (l *loader) checkNames() error {
 	}
 	return nil
 }
+
+// MayShard reports whether the model's settings leave a tensor split open.
+func (m Model) MayShard() bool {
+	return m.Split != SplitLayers && m.Parts != 1 && m.Device == "" && len(m.Place) == 0
+}

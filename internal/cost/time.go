@@ -82,6 +82,15 @@ func CopySeconds(d hardware.Device, bytes int64) float64 {
 	return gpuCopyLatency + float64(bytes)/(speed(d).Link*gpuLinkShare)
 }
 
+// ExchangeSeconds is the time that a step of a tensor split spends on the bytes that it gets from,
+// and gives to, other devices. It is an estimate unless the device's hand-off has been measured.
+func ExchangeSeconds(d hardware.Device, received, sent int64) float64 {
+	if h := d.Handoff; h.Seconds > 0 {
+		return h.Seconds + h.SecondsPerByte*float64(received)
+	}
+	return CopySeconds(d, received) + CopySeconds(d, sent)
+}
+
 // Time estimates a run of the whole model on one device, its copies in and out included.
 func (p *Profile) Time(d hardware.Device, sizes shape.Sizes) time.Duration {
 	var in, out int64

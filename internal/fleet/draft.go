@@ -53,6 +53,7 @@ func Prepare(ctx context.Context, cfg *config.Config, opts Options) (*Draft, err
 		}
 		d.Sources = append(d.Sources, source)
 	}
+	timeHandoffs(ctx, devices, cfg.Models, opts)
 	if d.Plan, err = planSources(devices, d.Sources, opts); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}

@@ -48,10 +48,7 @@ func NewSource(ctx context.Context, model config.Model, file *onnx.Model, device
 }
 
 func (s *Source) measure(ctx context.Context, devices []hardware.Device, opts Options) (err error) {
-	settings := profile.Options{MaxDims: s.Config.MaxDims, DefaultDims: s.Config.Triton.Sizes(), Log: opts.log()}
-	if cache, err := os.UserCacheDir(); err == nil {
-		settings.CacheDir = filepath.Join(cache, "tenon", "profiles")
-	}
+	settings := profile.Options{MaxDims: s.Config.MaxDims, DefaultDims: s.Config.Triton.Sizes(), CacheDir: profileCache(), Log: opts.log()}
 	for _, d := range devices {
 		if settings.Budget = max(settings.Budget, d.Budget); d.Kind == hardware.CUDA && !d.Absent && settings.GPU == nil {
 			settings.GPU = &d
@@ -96,3 +93,12 @@ func (s *Source) warmups(maxBatch int) (sets [][]tensor.Tensor) {
 
 // Close closes the model's files. Its profile stays valid, and so does whatever was loaded from it.
 func (s *Source) Close() error { return s.File.Close() }
+
+// profileCache is the folder that keeps measurements, or "" if the user has none.
+func profileCache() string {
+	folder, err := os.UserCacheDir()
+	if err != nil {
+		return ""
+	}
+	return filepath.Join(folder, "tenon", "profiles")
+}

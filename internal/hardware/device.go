@@ -17,8 +17,12 @@ type Device struct {
 	Reserve int64  // bytes held back from the budget, for the context and for fragmentation
 	Product string // as the vendor names it
 	Speed   Speed
-	Absent  bool // described by --gpu: it can be planned for, but not opened
+	Handoff Handoff // zero where it has not been measured
+	Absent  bool    // described by --gpu: it can be planned for, but not opened
 }
+
+// Handoff is what a step loses by starting from a tensor that another device has just written.
+type Handoff struct{ Seconds, SecondsPerByte float64 }
 
 // Use spells the hardware. A whole GPU keeps its index, although its UUID is known.
 func (d Device) Use() string {

@@ -110,7 +110,7 @@ func (m *model) layerSplit(rooms []*room) *layout {
 // teamSizes is the numbers of devices, of so many, over which the model may be sharded.
 func (m *model) teamSizes(rooms int) (sizes []int) {
 	switch {
-	case m.Config.Split == config.SplitLayers || m.pins != nil || m.Training != nil || m.Config.Parts == 1 || rooms < 2:
+	case !m.Config.MayShard() || m.Training != nil || rooms < 2:
 		return nil
 	case m.Config.Parts > 1:
 		return []int{m.Config.Parts}

@@ -3,6 +3,7 @@ package plan
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -87,6 +88,18 @@ func TestATensorSplitIsCopiedButNoCopyIsLate(t *testing.T) {
 				t.Errorf("%+v: it answers %.0f a second, and passed over %+v", c, m.Capacity, other)
 			}
 		}
+	}
+}
+
+func TestAMeasuredHandoffIsPaidAtEachExchange(t *testing.T) {
+	request, devices := transformer(t).with(config.Model{Split: config.SplitTensor}), cards(unit.GiB, unit.GiB)
+	latency := func(h hardware.Handoff) float64 {
+		devices[0].Handoff, devices[1].Handoff = h, h
+		return made(t, devices, request).Models[0].LatencyMS
+	}
+	const stages = 10 // nine sums lie between them
+	if slower := latency(hardware.Handoff{Seconds: 0.002}) - latency(hardware.Handoff{Seconds: 0.001}); math.Abs(slower-stages) > 1e-6 {
+		t.Errorf("a millisecond more for each hand-off adds %.3f ms", slower)
 	}
 }
 

@@ -89,7 +89,7 @@ func (s *sharding) at(rows int) []stepCost {
 }
 
 func (c stepCost) seconds(r *room) float64 {
-	return c.sized.seconds(r, 0, len(c.links), span{inputs: c.received, outputs: c.sent})
+	return c.clock(r)[len(c.links)] + cost.ExchangeSeconds(r.Device, c.received, c.sent)
 }
 
 // time plays one batch through the steps. Devices carved from the same hardware take turns on it.

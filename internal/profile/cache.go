@@ -70,26 +70,30 @@ func processor() string {
 	return runtime.GOARCH
 }
 
-// load returns the cached profile, or nil. A damaged file is as good as none.
+// load returns the cached profile, or nil.
 func (c cache) load() *cost.Profile {
-	data, err := os.ReadFile(string(c))
-	if err != nil || len(data) < sha256.Size {
-		return nil
+	if p := new(cost.Profile); c.read(p) {
+		return p
 	}
-	sum, body := [sha256.Size]byte(data), data[sha256.Size:]
-	var p cost.Profile
-	if sha256.Sum256(body) != sum || gob.NewDecoder(bytes.NewReader(body)).Decode(&p) != nil {
-		return nil
-	}
-	return &p
+	return nil
 }
 
-func (c cache) store(p *cost.Profile) error {
+// read reports whether it could fill in what was stored. A damaged file is as good as none.
+func (c cache) read(into any) bool {
+	data, err := os.ReadFile(string(c))
+	if err != nil || len(data) < sha256.Size {
+		return false
+	}
+	sum, body := [sha256.Size]byte(data), data[sha256.Size:]
+	return sha256.Sum256(body) == sum && gob.NewDecoder(bytes.NewReader(body)).Decode(into) == nil
+}
+
+func (c cache) store(value any) error {
 	if c == "" {
 		return nil
 	}
 	var body bytes.Buffer
-	if err := gob.NewEncoder(&body).Encode(p); err != nil {
+	if err := gob.NewEncoder(&body).Encode(value); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(filepath.Dir(string(c)), 0o755); err != nil {
