@@ -2,7 +2,6 @@ package shard_test
 
 import (
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,6 +10,7 @@ import (
 	"github.com/tenon/tenon/internal/cost"
 	"github.com/tenon/tenon/internal/device"
 	"github.com/tenon/tenon/internal/device/devicetest"
+	"github.com/tenon/tenon/internal/engine"
 	"github.com/tenon/tenon/internal/onnx"
 	"github.com/tenon/tenon/internal/onnx/onnxtest"
 	"github.com/tenon/tenon/internal/profile"
@@ -67,62 +67,31 @@ func (m measured) compile(t *testing.T, runs ...shard.Run) *shard.Sharded {
 	return s
 }
 
-// run runs a program's steps one after another, each on its device.
-func run(t *testing.T, p *program.Program, devices []*device.Device, inputs ...tensors) (answers []tensors, err error) {
+// run has the engine answer each request.
+func run(t *testing.T, p *program.Program, devices []*device.Device, requests ...tensors) (answers []tensors, err error) {
 	t.Helper()
-	values := make([]map[string]*device.Value, len(inputs))
-	for i, given := range inputs {
-		values[i] = map[string]*device.Value{}
-		defer func() { release(slices.Collect(maps.Values(values[i]))) }()
-		for name, value := range given {
-			if values[i][name], err = devices[0].Put(value); err != nil {
-				return nil, err
-			}
-		}
+	e := engine.New(devices, engine.Options{})
+	defer e.Close()
+	m, err := e.Load(t.Context(), engine.Spec{Name: "m", Copies: []*program.Program{p}, MaxBatch: 1, Session: device.LoadOptions{Threads: 1}})
+	if err != nil {
+		t.Fatal(err)
 	}
-	for _, step := range p.Steps {
-		d := devices[slices.IndexFunc(devices, func(d *device.Device) bool { return d.Info().Name == step.Device })]
-		session := devicetest.Load(t, d, step.Model)
-		for _, known := range values {
-			if err := runStep(d, session, step, known); err != nil {
-				return nil, err
-			}
+	for _, given := range requests {
+		var request engine.Request
+		for _, name := range p.Inputs {
+			request.Inputs = append(request.Inputs, given[name])
 		}
-		session.Close()
-	}
-	for _, known := range values {
+		reply, err := m.Infer(t.Context(), request)
+		if err != nil {
+			return nil, err
+		}
 		answer := tensors{}
-		for _, name := range p.Outputs {
-			if answer[name], err = known[name].Tensor(); err != nil {
-				return nil, err
-			}
+		for i, name := range p.Outputs {
+			answer[name] = reply.Outputs[i]
 		}
 		answers = append(answers, answer)
 	}
 	return answers, nil
-}
-
-func runStep(d *device.Device, session *device.Session, step program.Step, known map[string]*device.Value) (err error) {
-	in, out := make([]*device.Value, len(step.Inputs)), make([]*device.Value, len(step.Outputs))
-	defer release(in)
-	for i, name := range step.Inputs {
-		if in[i], err = d.Fetch(known[name]); err != nil {
-			return err
-		}
-	}
-	err = session.Run(in, out)
-	for i, name := range step.Outputs {
-		known[name] = out[i]
-	}
-	return err
-}
-
-func release(values []*device.Value) {
-	for _, v := range values {
-		if v != nil {
-			v.Release()
-		}
-	}
 }
 
 func checkCase(t *testing.T, c onnxtest.Case, s *shard.Sharded, devices []*device.Device) {
@@ -213,12 +182,19 @@ func TestTransformersAreHalvedWithTwoSumsABlock(t *testing.T) {
 	}
 }
 
-func TestRunsOnWebGPU(t *testing.T) {
-	devices := devicetest.Open(t, "d0=webgpu:0", "d1=webgpu:0", "d2=cpu:0")
-	for name, shares := range map[string][]float64{"llama": {1, 1}, "dlrm": {1, 1}, "gpt2": {1, 1, 1}} {
-		t.Run(name, func(t *testing.T) {
-			c := onnxtest.CorpusCase(t, name)
-			checkCase(t, c, measure(t, onnxtest.Open(t, c.Path)).shard(t, shares...), devices)
-		})
-	}
+// runsOn shards a table, grouped attention and a feed-forward pair over the devices, and compares that with the whole on a CPU.
+func runsOn(t *testing.T, spellings ...string) {
+	devices := devicetest.Open(t, append([]string{"whole=cpu:0"}, spellings...)...)
+	n := net{onnxtest.NewNet("decoder", 1)}
+	x := n.Op("Gather", n.Noise(1, 90, width), n.Input("ids", tensor.Int64, onnx.Dynamic("batch"), onnx.Dynamic("sequence")))
+	x = n.FeedForward(n.Op("Add", x, n.grouped(x, 2, 2)), width)
+	m := measure(t, n.done(n.Dense(x, width, width)))
+	s := m.shard(t, slices.Repeat([]float64{1}, len(spellings))...)
+	sameAsWhole(t, m, s, devices, 1e-3, tensors{"ids": tensor.Of([]int64{0, 44, 45, 89, -1, 7}, 2, 3)})
 }
+
+func TestRunsOnWebGPU(t *testing.T) { runsOn(t, "d0=webgpu:0", "d1=webgpu:0") }
+
+func TestRunsOnWebGPUAndACPU(t *testing.T) { runsOn(t, "d0=webgpu:0", "d1=cpu:0") }
+
+func TestRunsOnCUDA(t *testing.T) { runsOn(t, "d0=cuda:0", "d1=cuda:1") }
