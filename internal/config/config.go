@@ -3,6 +3,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -143,7 +144,7 @@ func (l *loader) add(path string, layers ...[]Setting) error {
 			return err
 		}
 		if err := m.check(); err != nil {
-			return fmt.Errorf("model %s: %w", m.Name, err)
+			return fmt.Errorf("model %q: %w", m.Name, err)
 		}
 		l.Models = append(l.Models, m)
 	}
@@ -180,7 +181,7 @@ func (m *Model) apply(layers [][]Setting) error {
 func (m *Model) check() error {
 	switch {
 	case strings.ContainsFunc(m.Name, func(r rune) bool { return r == '/' || unicode.IsControl(r) }):
-		return fmt.Errorf("the name %q cannot be part of a URL; give it another", m.Name)
+		return errors.New("a name with a slash or a control character cannot be part of a URL")
 	case m.PeakRate < m.Rate:
 		return fmt.Errorf("peak_rate %v is below rate %v, which is the mean", m.PeakRate, m.Rate)
 	case m.Device != "" && m.Parts > 1:

@@ -97,7 +97,8 @@ func TestVersion1IsReadHoweverAnEditorSavedIt(t *testing.T) {
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 	for name, saved := range map[string]string{
 		"plain": text, "BOM": "\ufeff" + text, "CRLF": strings.ReplaceAll(text, "\n", "\r\n"), "UTF-16": utf16,
-		"marked": "%YAML 1.2\n---\n" + text + "...\n", "spaced units": strings.ReplaceAll(text, "0ms", "0 ms"),
+		"marked": "%YAML 1.2\n---\n" + text + "...\n", "pasted": strings.ReplaceAll(text, " ", "\u00a0"),
+		"spaced units": strings.ReplaceAll(text, "0ms", "0 ms"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			withVersion1Files(t, saved)
@@ -154,7 +155,7 @@ func TestEveryKindOfPathGivesItsModels(t *testing.T) {
 func TestABadPathIsRefusedByName(t *testing.T) {
 	inFolder(t, "empty/notes.txt")
 	for path, want := range map[string]string{
-		"gone.onnx": "gone.onnx: no such file", "gone.yaml": "gone.yaml: no such file", "empty": "empty holds no tenon.yaml",
+		"": "the path is empty", "gone.onnx": "gone.onnx: no such file", "gone.yaml": "gone.yaml: no such file", "empty": "empty holds no tenon.yaml",
 		"empty/*.onnx": "matches no .onnx file", "gs://bucket/m.onnx": "mount the bucket", "s3://b/tenon.yaml": "mount the bucket",
 	} {
 		wantRefusal(t, path, want)
@@ -177,7 +178,7 @@ func TestABadFileIsRefusedWithItsLineAndCause(t *testing.T) {
 		model + "    place: [a]":                     `:3: place must be keys and values`,
 		model + "    sample: gone.npz":               `sample: gone.npz: no such file`,
 		model + "    rate: 5\n    peak_rate: 1":      `peak_rate 1 is below rate 5`,
-		model + "    name: a/b":                      `"a/b" cannot be part of a URL`,
+		model + "    name: a/b":                      `model "a/b": a name with a slash`,
 		model + "    path: a.onnx":                   `:3: mapping key "path" already defined`,
 		model + "  - path: a.onnx":                   `two models are named "a"`,
 		model + "  - name: b":                        `:3: this model has no path`,
@@ -195,6 +196,7 @@ func TestABadFileIsRefusedWithItsLineAndCause(t *testing.T) {
 		"models:\n\t- path: a.onnx":                  `spaces, not tabs`,
 		"models: []":                                 `lists no models`,
 		"# nothing":                                  `is empty`,
+		strings.Repeat("- ", 100_000):                `nested more than 64 deep`,
 		strings.Repeat("[", 100_000):                 `nested more than 64 deep`,
 	} {
 		inFolder(t, "tenon.yaml="+text, "a.onnx")

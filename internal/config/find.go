@@ -27,6 +27,9 @@ const modelFile = "model.onnx"
 var remote = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+]+://`)
 
 func checkLocal(path string) error {
+	if path == "" {
+		return errors.New("the path is empty")
+	}
 	if remote.MatchString(path) {
 		return fmt.Errorf("%s: tenon reads local paths only; mount the bucket (with gcsfuse, "+
 			"Mountpoint for S3 or a CSI driver) or download the files, and give that path", path)

@@ -218,8 +218,8 @@ func (d *document) locate(path string) string {
 	dir := filepath.Dir(d.path)
 	if !filepath.IsLocal(path) {
 		// Join would undo ".." by the folder's name, which is wrong if that is a link.
-		if real, err := filepath.EvalSymlinks(dir); err == nil {
-			dir = real
+		if target, err := filepath.EvalSymlinks(dir); err == nil {
+			dir = target
 		}
 	}
 	return filepath.Join(dir, path)

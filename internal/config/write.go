@@ -95,8 +95,8 @@ func relative(dir, path string) string {
 func realPath(path string) string {
 	path, _ = filepath.Abs(path)
 	dir := filepath.Dir(path)
-	if real, err := filepath.EvalSymlinks(dir); err == nil {
-		return filepath.Join(real, filepath.Base(path))
+	if target, err := filepath.EvalSymlinks(dir); err == nil {
+		return filepath.Join(target, filepath.Base(path))
 	}
 	if dir == path {
 		return path

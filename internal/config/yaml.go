@@ -39,6 +39,7 @@ func parseDocument(path string) (*document, error) {
 	if err != nil {
 		return nil, err
 	}
+	text = strings.ReplaceAll(text, "\u00a0", " ") // as pasted from a web page
 	if err := checkText(text); err != nil {
 		return nil, fmt.Errorf("%s:%w", path, err)
 	}
@@ -74,6 +75,7 @@ func checkText(text string) error {
 		if code, _, _ := strings.Cut(line, "#"); !utf8.ValidString(code) {
 			return fmt.Errorf("%d: this line is not UTF-8; save the file as UTF-8", i+1)
 		}
+		dashes := strings.Count(line[:len(line)-len(strings.TrimLeft(line, "-? "))], "- ")
 		for _, r := range line {
 			switch r {
 			case '[', '{':
@@ -81,8 +83,8 @@ func checkText(text string) error {
 			case ']', '}':
 				depth--
 			}
-			if depth > maxNesting {
-				return fmt.Errorf("%d: brackets are nested more than %d deep", i+1, maxNesting)
+			if depth+dashes > maxNesting {
+				return fmt.Errorf("%d: values are nested more than %d deep", i+1, maxNesting)
 			}
 		}
 	}
