@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"time"
 
 	"github.com/tenon/tenon/internal/loadgen"
 	"github.com/tenon/tenon/internal/unit"
@@ -47,14 +46,6 @@ func (b Bench) Page() Page {
 	return page
 }
 
-// latency writes a measured time, where 0 means that there was nothing to measure.
-func latency(ms float64) string {
-	if ms == 0 {
-		return "-"
-	}
-	return unit.Duration(time.Duration(ms * float64(time.Millisecond)))
-}
-
 // exactShare has the decimals to tell 98.9% from 99%, and never rounds up.
 func exactShare(part, whole int) string {
 	return fmt.Sprintf("%g%%", float64(1000*part/max(1, whole))/10)
@@ -75,7 +66,7 @@ func (b Bench) table() Table {
 			tone = Warn
 		}
 		t.AddToned(tone, name, Figure(s.Seconds), Figure(s.Rate), Figure(s.Goodput), exactShare(s.OnTime, s.Sent),
-			latency(s.P50), latency(s.P99), latency(s.Max), unit.Count(int64(s.Refused)), unit.Count(int64(s.Failed)))
+			millis(s.P50), millis(s.P99), millis(s.Max), unit.Count(int64(s.Refused)), unit.Count(int64(s.Failed)))
 	}
 	return t
 }
@@ -86,23 +77,23 @@ func (b Bench) findings() (list []Callout) {
 	}
 	switch late := b.Answered - b.OnTime; {
 	case b.Search != nil:
-		say(Good, "%s meets its SLO of %s up to %s requests a second.", b.Model, latency(b.SLO), Figure(b.Search.Rate))
+		say(Good, "%s meets its SLO of %s up to %s requests a second.", b.Model, millis(b.SLO), Figure(b.Search.Rate))
 	case b.SLO == 0:
 		say(Plain, "%s answered %s of %s. With no SLO, every answer counts as on time.", b.Model, unit.Count(int64(b.Answered)), unit.Plural(b.Sent, "request"))
 	case b.MeetsSLO():
-		say(Good, "%s answered %s of %s within its SLO of %s.", b.Model, exactShare(b.OnTime, b.Sent), unit.Plural(b.Sent, "request"), latency(b.SLO))
+		say(Good, "%s answered %s of %s within its SLO of %s.", b.Model, exactShare(b.OnTime, b.Sent), unit.Plural(b.Sent, "request"), millis(b.SLO))
 	default:
 		say(Warn, "%s answered %s of %s within its SLO of %s, and %s late.",
-			b.Model, exactShare(b.OnTime, b.Sent), unit.Plural(b.Sent, "request"), latency(b.SLO), exactShare(late, b.Sent))
+			b.Model, exactShare(b.OnTime, b.Sent), unit.Plural(b.Sent, "request"), millis(b.SLO), exactShare(late, b.Sent))
 	}
 	if b.Refused > 0 {
-		say(Plain, "It refused %s, 99%% of them within %s.", unit.Count(int64(b.Refused)), latency(b.RefusalP99))
+		say(Plain, "It refused %s, 99%% of them within %s.", unit.Count(int64(b.Refused)), millis(b.RefusalP99))
 	}
 	if b.Failed > 0 {
 		say(Bad, "%s failed. The first: %s", unit.Count(int64(b.Failed)), b.FirstError)
 	}
 	if b.LagP99 > b.P99/4 && b.Answered > 0 {
-		say(Muted, "These times include the load generator's own lateness, which was %s at p99.", latency(b.LagP99))
+		say(Muted, "These times include the load generator's own lateness, which was %s at p99.", millis(b.LagP99))
 	}
 	if c := b.Comparison; c != nil && c.Different == 0 {
 		say(Good, "All %s agree with %s; the largest difference is %.3g.", unit.Plural(c.Requests, "answer"), c.URL, c.Largest)
@@ -113,10 +104,10 @@ func (b Bench) findings() (list []Callout) {
 }
 
 func (b Bench) headline() Stats {
-	p99 := Stat{Label: "p99 of the answers", Value: latency(b.P99), Hint: "no SLO"}
+	p99 := Stat{Label: "p99 of the answers", Value: millis(b.P99), Hint: "no SLO"}
 	if b.SLO > 0 {
-		if p99.Hint, p99.Tone = "SLO "+latency(b.SLO), Good; b.P99 > b.SLO {
-			p99.Hint, p99.Tone = "over the SLO of "+latency(b.SLO), Bad
+		if p99.Hint, p99.Tone = "SLO "+millis(b.SLO), Good; b.P99 > b.SLO {
+			p99.Hint, p99.Tone = "over the SLO of "+millis(b.SLO), Bad
 		}
 	}
 	var best float64
@@ -125,7 +116,7 @@ func (b Bench) headline() Stats {
 	}
 	return Stats{
 		{Label: "Goodput", Value: Figure(best) + "/s", Hint: "in the best phase"},
-		{Label: "p50 of the answers", Value: latency(b.P50)},
+		{Label: "p50 of the answers", Value: millis(b.P50)},
 		p99,
 		{Label: "Refused", Value: exactShare(b.Refused, b.Sent), Hint: "of " + unit.Plural(b.Sent, "request")},
 	}
@@ -158,7 +149,7 @@ func (b Bench) latencyChart() LineChart {
 	})
 	chart.Title, chart.Note, chart.Y.Label = "Latency", "Of answered requests, from when each was due.", "ms"
 	if b.SLO > 0 {
-		chart.Marks = []Mark{{Label: "SLO " + latency(b.SLO), Value: b.SLO}}
+		chart.Marks = []Mark{{Label: "SLO " + millis(b.SLO), Value: b.SLO}}
 	}
 	return chart
 }

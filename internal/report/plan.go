@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/tenon/tenon/internal/cost"
 	"github.com/tenon/tenon/internal/plan"
 	"github.com/tenon/tenon/internal/unit"
 )
@@ -63,7 +62,7 @@ func planParts(p *plan.Plan) Table {
 			if m.Copies > 1 {
 				number = strconv.Itoa(part.Copy + 1)
 			}
-			t.Add(name, number, part.Device, unit.Bytes(part.WeightBytes), unit.Bytes(part.ActivationBytes), planTime(part.TimeMS), partLayers(m, part))
+			t.Add(name, number, part.Device, unit.Bytes(part.WeightBytes), unit.Bytes(part.ActivationBytes), millis(part.TimeMS), partLayers(m, part))
 			name = ""
 		}
 	}
@@ -89,7 +88,7 @@ func planOutlook(p *plan.Plan) Table {
 	for _, m := range p.Models {
 		slo, peak, tone := "", "", Plain
 		if m.SLOMS > 0 {
-			slo = planTime(m.SLOMS)
+			slo = millis(m.SLOMS)
 		}
 		if m.PeakRate > 0 {
 			peak = perSecond(m.PeakRate)
@@ -98,7 +97,7 @@ func planOutlook(p *plan.Plan) Table {
 			tone = Bad
 		}
 		t.AddToned(tone, modelName(p, m), arrangement(m.Split, len(m.Parts)/max(m.Copies, 1), m.Copies),
-			strconv.Itoa(m.MaxBatch), planTime(m.LatencyMS), slo, perSecond(m.Capacity), peak)
+			strconv.Itoa(m.MaxBatch), millis(m.LatencyMS), slo, perSecond(m.Capacity), peak)
 	}
 	return t.withoutEmptyColumns()
 }
@@ -123,7 +122,7 @@ func planChoices(p *plan.Plan) Table {
 		for _, c := range m.PassedOver {
 			latency, capacity := "", ""
 			if c.LatencyMS > 0 {
-				latency, capacity = planTime(c.LatencyMS), perSecond(c.Capacity)
+				latency, capacity = millis(c.LatencyMS), perSecond(c.Capacity)
 			}
 			t.Add(modelName(p, m), arrangement(c.Split, c.Devices, c.Copies), latency, capacity, c.Reason)
 		}
@@ -195,8 +194,6 @@ func ranges(layers []string) []string {
 	}
 	return joined
 }
-
-func planTime(ms float64) string { return unit.Duration(cost.Duration(ms / 1e3)) }
 
 // perSecond keeps to three figures, which is more than an estimate deserves.
 func perSecond(rate float64) string {

@@ -7,7 +7,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/tenon/tenon/internal/share"
 	"github.com/tenon/tenon/internal/unit"
@@ -104,13 +103,6 @@ func modesTable(h share.Hardware, title string) Table {
 	return t
 }
 
-func shareTime(ms float64) string {
-	if ms == 0 {
-		return "-"
-	}
-	return unit.Duration(time.Duration(ms * float64(time.Millisecond)))
-}
-
 // marked says how a p99 misses its SLO, if it does.
 func marked(text string, met bool, refused float64) string {
 	switch {
@@ -124,9 +116,9 @@ func marked(text string, met bool, refused float64) string {
 
 func againstSLO(p99, slo float64) string {
 	if slo == 0 {
-		return shareTime(p99)
+		return millis(p99)
 	}
-	return fmt.Sprintf("%s of %s", shareTime(p99), shareTime(slo))
+	return fmt.Sprintf("%s of %s", millis(p99), millis(slo))
 }
 
 // layoutOf sums up how a plan uses its devices.
@@ -212,11 +204,11 @@ func latencyTable(h share.Hardware, p share.Plan, most int) Table {
 			tone = Warn
 		}
 		row := []string{
-			m.label(), shareTime(m.SLO), fmt.Sprint(m.Copies), marked(shareTime(m.P99), m.Met, m.Refused),
-			marked(shareTime(m.NoisyP99), m.NoisyMet, m.NoisyRefused), cmp.Or(m.Noisiest, "-"),
+			m.label(), millis(m.SLO), fmt.Sprint(m.Copies), marked(millis(m.P99), m.Met, m.Refused),
+			marked(millis(m.NoisyP99), m.NoisyMet, m.NoisyRefused), cmp.Or(m.Noisiest, "-"),
 		}
 		if measured {
-			row = append(row, shareTime(m.PredictedP99), shareTime(m.PredictedNoisyP99), unit.Count(int64(m.Requests)))
+			row = append(row, millis(m.PredictedP99), millis(m.PredictedNoisyP99), unit.Count(int64(m.Requests)))
 		}
 		t.AddToned(tone, row...)
 	}

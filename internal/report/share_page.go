@@ -45,7 +45,7 @@ func shareStats(h share.Hardware, best share.Plan, cpu share.CPUAdvice) Stats {
 		devices.Hint = fmt.Sprintf("instead of %d", alone.GPUs)
 	}
 	quiet, noisy := best.Worst()
-	flood := Stat{Label: "Beside a flood", Value: shareTime(noisy.NoisyP99), Hint: noisy.Name + ", " + string(best.Evidence)}
+	flood := Stat{Label: "Beside a flood", Value: millis(noisy.NoisyP99), Hint: noisy.Name + ", " + string(best.Evidence)}
 	if !best.Isolated {
 		flood.Tone = Bad
 	}
@@ -53,14 +53,14 @@ func shareStats(h share.Hardware, best share.Plan, cpu share.CPUAdvice) Stats {
 	if cpu.Feasible {
 		cores.Value, cores.Hint = unit.Plural(cpu.Cores, "core"), string(cpu.Evidence)
 	}
-	return Stats{devices, {Label: "Worst p99", Value: shareTime(quiet.P99), Hint: quiet.Name + ", " + string(best.Evidence)}, flood, cores}
+	return Stats{devices, {Label: "Worst p99", Value: millis(quiet.P99), Hint: quiet.Name + ", " + string(best.Evidence)}, flood, cores}
 }
 
 // floodChart shows each mode's worst p99 as a share of its SLO or, where no model has one, as a time.
 func floodChart(plans []share.Plan) BarChart {
 	chart := BarChart{
 		Title: "The worst p99 in each mode", Note: "At the declared rates, and while the noisiest neighbour floods",
-		Series: []string{"quiet", "beside a flood"}, Axis: Axis{Format: shareTime},
+		Series: []string{"quiet", "beside a flood"}, Axis: Axis{Format: millis},
 	}
 	timed := slices.ContainsFunc(plans[0].Models, func(m share.ModelPlan) bool { return m.SLO > 0 })
 	if timed {

@@ -12,6 +12,9 @@ import (
 	"unicode"
 
 	"github.com/charmbracelet/lipgloss"
+
+	"github.com/tenon/tenon/internal/cost"
+	"github.com/tenon/tenon/internal/unit"
 )
 
 // Tone says how a value should strike the reader.
@@ -136,6 +139,14 @@ func Percent(share float64) string {
 		return "<1%"
 	}
 	return fmt.Sprintf("%.0f%%", 100*share)
+}
+
+// millis writes a time given in milliseconds. There is none to show for 0.
+func millis(ms float64) string {
+	if ms == 0 {
+		return "-"
+	}
+	return unit.Duration(cost.Duration(ms / 1e3))
 }
 
 // Printable replaces the control characters with which a name in a file could drive a terminal.
