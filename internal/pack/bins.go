@@ -23,8 +23,8 @@ type Packing struct {
 	Bound int     // no packing has fewer GPUs
 }
 
-// binWork bounds the placements that one search tries.
-const binWork = 20_000
+// binWork bounds the bins that one search looks into once it has to turn back.
+const binWork = 50_000
 
 // Bins puts the items on as few GPUs as it can, and spreads their load evenly over those.
 func Bins(items []Item) Packing {
@@ -39,7 +39,7 @@ func Bins(items []Item) Packing {
 
 	best, bound := firstFit(items, order), floor(items)
 	for count := bound; count <= len(best); count += 1 + (count-bound)/4 {
-		s := binSearch{items: items, bins: make([]bin, count), work: binWork + len(items)}
+		s := binSearch{items: items, bins: make([]bin, count), work: binWork + len(items)*count}
 		if s.place(order) {
 			best = s.bins
 			break
@@ -126,7 +126,7 @@ func (s *binSearch) place(order []int) bool {
 		return cmp.Or(compare(s.bins[a].load, s.bins[b].load), compare(s.bins[a].memory, s.bins[b].memory))
 	})
 	for _, at := range open {
-		if s.work--; s.work <= 0 {
+		if s.work -= len(s.bins); s.work <= 0 {
 			return false
 		}
 		before := s.bins[at]

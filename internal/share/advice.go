@@ -21,10 +21,11 @@ const (
 const requestCPU = 50 * time.Microsecond
 
 // withoutGPU finds the fewest cores like this machine's that meet every SLO, as packed devices of 1, 2, 4, 8 or 16 cores.
+// Once it is plain that a few will not do, it takes the first plan that it finds.
 func (x *mix) withoutGPU(ctx context.Context, isolate bool) CPUAdvice {
 	advice, perDevice := CPUAdvice{Evidence: Simulated}, 0
 	why := fmt.Errorf("the mix would need over %d", mostCores)
-	for count := 1; count <= 16 && (!advice.Feasible || count < advice.Cores); count *= 2 {
+	for count := 1; count <= fewCores && (!advice.Feasible || count < advice.Cores && advice.Cores <= 2*fewCores); count *= 2 {
 		s := x.cpuSite(count, count, math.MaxInt64)
 		s.name = coresName(count) + " device"
 		load := 0.0

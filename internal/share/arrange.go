@@ -51,7 +51,6 @@ func (p *planner) arrange(ctx context.Context, mode Mode) (*arrangement, error) 
 	for gpu, m := range members {
 		a.groups = append(a.groups, group{gpu: gpu, members: []member{m}})
 	}
-	p.foresee(a)
 	return a, nil
 }
 
@@ -118,8 +117,11 @@ func (p *planner) whyNot(model, size int) error {
 		t.Name, unit.Duration(s.target()), unit.Duration(max(run.Mean, run.P99)+p.host), where)
 }
 
-// foresee fills in each model's latencies, from its worst copy.
+// foresee fills in each model's latencies from its worst copy, unless the search has left them there.
 func (p *predictor) foresee(a *arrangement) {
+	if a.quiet != nil {
+		return
+	}
 	a.quiet, a.noisy = make([]latency, len(p.tenants)), make([]latency, len(p.tenants))
 	for _, g := range a.groups {
 		keepWorst(a.quiet, g.members, p.quiet(g))

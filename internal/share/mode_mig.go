@@ -17,7 +17,11 @@ func (p *planner) partition(ctx context.Context) (*arrangement, error) {
 	demands := make([]pack.Demand, len(p.tenants))
 	for m := range p.tenants {
 		for profile := range p.mig.Profiles {
-			demands[m] = append(demands[m], p.capacity(m, 1+profile))
+			if profile > 0 && demands[m][profile-1] == 1 && p.batch(p.tenants[m], m, 1+profile) > 0 {
+				demands[m] = append(demands[m], 1) // as on a smaller one; if it is chosen, that is checked below
+			} else {
+				demands[m] = append(demands[m], p.capacity(m, 1+profile))
+			}
 		}
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -38,7 +42,6 @@ func (p *planner) partition(ctx context.Context) (*arrangement, error) {
 			}
 		}
 		if held {
-			p.foresee(a)
 			return a, nil
 		}
 	}

@@ -8,32 +8,41 @@ import (
 	"github.com/tenon/tenon/internal/pack"
 )
 
+// freshRounds is how often all the models are packed anew. After that, a GPU that holds is left as it is, which ends the search sooner.
+const freshRounds = 3
+
 // pack puts several models in one process on each GPU, and grows the plan until every SLO holds.
 func (p *planner) pack(ctx context.Context, members []member) (*arrangement, error) {
-	items := p.items(members, false)
-	for bound := 0; ctx.Err() == nil; {
+	a, items := &arrangement{}, p.items(members, false)
+	for round := 1; len(items) > 0; round++ {
 		packed := pack.Bins(items)
-		bound = cmp.Or(bound, packed.Bound)
-		a, held := &arrangement{gpus: len(packed.GPUs), bound: bound}, true
-		for gpu, indices := range packed.GPUs {
-			g := group{gpu: gpu}
-			for _, i := range indices {
-				g.members = append(g.members, members[i])
+		a.bound = cmp.Or(a.bound, packed.Bound)
+		var held []group
+		var loose []int
+		for _, indices := range packed.GPUs {
+			g := group{gpu: len(a.groups) + len(held), members: pick(members, indices)}
+			if got := p.binding(g); len(indices) == 1 || !slices.ContainsFunc(got, missed) {
+				held = append(held, g)
+			} else if loose = append(loose, indices...); !p.keepApart(items, indices, got) {
+				swell(items, indices, 1+0.015*float64(round))
 			}
-			a.groups = append(a.groups, g)
-			if got := p.binding(g); len(indices) > 1 && slices.ContainsFunc(got, missed) {
-				held = false
-				if !p.keepApart(items, indices, got) {
-					swell(items, indices)
-				}
+			if ctx.Err() != nil {
+				return nil, ctx.Err()
 			}
 		}
-		if held {
-			p.foresee(a)
-			return a, nil
+		if len(loose) == 0 || round > freshRounds {
+			a.groups, members, items = append(a.groups, held...), pick(members, loose), pick(items, loose)
 		}
 	}
-	return nil, ctx.Err()
+	a.gpus = len(a.groups)
+	return a, nil
+}
+
+func pick[T any](list []T, indices []int) (picked []T) {
+	for _, i := range indices {
+		picked = append(picked, list[i])
+	}
+	return picked
 }
 
 // keepApart looks for a model that missed because a neighbour's steps cannot be cut short enough for
@@ -59,14 +68,14 @@ func (p *planner) keepApart(items []pack.Item, indices []int, got []latency) (fo
 	return found
 }
 
-// swell counts some items as heavier, so that they no longer fit one GPU together.
-func swell(items []pack.Item, indices []int) {
+// swell counts some items as heavier, so that together they take more than a GPU.
+func swell(items []pack.Item, indices []int, to float64) {
 	const least = 1e-6 // so that an item of next to no load can swell too
 	load := 0.0
 	for _, i := range indices {
 		load += max(items[i].Load, least)
 	}
 	for _, i := range indices {
-		items[i].Load = min(max(items[i].Load, least)*1.03/load, 1)
+		items[i].Load = min(max(items[i].Load, least)*to/load, 1)
 	}
 }

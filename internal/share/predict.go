@@ -7,13 +7,15 @@ import (
 	"time"
 )
 
-// Bounds on the work of one simulation.
+// Bounds on the work of simulating, in events: requests, steps and slices. One takes about a microsecond.
 const (
-	wantedRequests = 5000    // of each kind of model, for a p99 good to a few percent
-	leastRequests  = 500     // of each kind, however rare its requests are
-	quietEvents    = 200_000 // requests and slices
-	noisyEvents    = 100_000
-	maxFloods      = 24 // kinds of neighbour that flood in turn
+	passEvents  = 600_000 // for one look at the whole mix
+	mostEvents  = 200_000 // for one simulation
+	leastEvents = 5000
+
+	wantedRequests = 5000 // of each kind of model, for a p99 good to a few percent
+	leastRequests  = 500  // of each kind, however rare its requests are
+	maxFloods      = 24   // kinds of neighbour that flood in turn
 )
 
 // member is a copy of a model.
@@ -26,7 +28,8 @@ type member struct {
 type group struct {
 	gpu, size int
 	members   []member
-	separate  bool // each is in a process of its own
+	separate  bool    // each is in a process of its own
+	events    float64 // to simulate; 0 is its part of a pass
 }
 
 // latency is how a copy or a model fares.
@@ -50,11 +53,21 @@ func worse(a, b latency) latency {
 type predictor struct {
 	*site
 	tenants []tenant
+	kinds   int                  // of tenant: those that differ in more than their names
 	known   map[string][]latency // by the streams simulated
 }
 
 func newPredictor(s *site, tenants []tenant) *predictor {
-	return &predictor{site: s, tenants: tenants, known: map[string][]latency{}}
+	streams := make([]stream, len(tenants))
+	for m, t := range tenants {
+		streams[m] = s.stream(t, m, whole, 1)
+	}
+	return &predictor{site: s, tenants: tenants, kinds: len(firsts(kindsOf(streams))), known: map[string][]latency{}}
+}
+
+// events is how much work a look at a group's streams is worth.
+func (p *predictor) events(g group, streams []stream) float64 {
+	return cmp.Or(g.events, passEvents*float64(len(firsts(kindsOf(streams))))/float64(p.kinds))
 }
 
 // streams gives the group's streams. As in serve, a model is cut into steps that the others in its process can wait for.
@@ -97,15 +110,18 @@ func steps(t tenant, runs curve, slack time.Duration) int {
 }
 
 // quiet predicts each member's latency with all at their declared rates.
-func (p *predictor) quiet(g group) []latency { return p.run(p.streams(g), quietEvents) }
+func (p *predictor) quiet(g group) []latency {
+	streams := p.streams(g)
+	return p.run(streams, p.events(g, streams))
+}
 
 // noisy predicts each member's worst latency as each of the chosen neighbours floods. One with no neighbour has its quiet latency.
 func (p *predictor) noisy(g group, floods []int) []latency {
 	worst := slices.Clone(p.quiet(g))
 	streams := p.streams(g)
-	kinds := kindsOf(streams)
+	kinds, events := kindsOf(streams), p.events(g, streams)/float64(len(floods))
 	for _, flood := range floods {
-		got := p.run(flooded(streams, flood), noisyEvents)
+		got := p.run(flooded(streams, flood), min(events, mostEvents/2))
 		for i := range streams {
 			victim, culprit := i, flood
 			if i == flood { // it fares as a twin does, when that twin floods instead
@@ -128,12 +144,7 @@ func (p *predictor) floods(g group) []int {
 		return nil
 	}
 	streams := p.streams(g)
-	var floods []int
-	for i, kind := range kindsOf(streams) {
-		if kind == i {
-			floods = append(floods, i)
-		}
-	}
+	floods := firsts(kindsOf(streams))
 	slices.SortStableFunc(floods, func(a, b int) int { return cmp.Compare(streams[a].runs[0].Mean, streams[b].runs[0].Mean) })
 	if n := len(floods); n > maxFloods {
 		for i := range maxFloods {
@@ -173,6 +184,9 @@ func kindsOf(streams []stream) []int {
 	return kinds
 }
 
+// firsts lists the first stream of each kind.
+func firsts(kinds []int) []int { return slices.Compact(slices.Sorted(slices.Values(kinds))) }
+
 // otherIndex finds another place with the value that is at i, or gives -1.
 func otherIndex(values []int, i int) int {
 	for j, v := range values {
@@ -181,80 +195,4 @@ func otherIndex(values []int, i int) int {
 		}
 	}
 	return -1
-}
-
-// run simulates the streams. A refused request counts as slower than any other. If so many are
-// refused that the p99 is one of them, the target is missed, and the p99 is that with refusing turned off.
-func (p *predictor) run(streams []stream, events float64) []latency {
-	key := fmt.Sprint(streams, events)
-	if known, ok := p.known[key]; ok {
-		return known
-	}
-	kinds := kindsOf(streams)
-	horizon := p.horizon(streams, kinds, events)
-	got := pool(streams, kinds, simulate(p.physics, streams, horizon))
-	if slices.ContainsFunc(got, func(l latency) bool { return l.p99 == never }) {
-		patient := slices.Clone(streams)
-		for i := range patient {
-			patient[i].deadline = 0
-		}
-		for i, l := range pool(streams, kinds, simulate(p.physics, patient, horizon)) {
-			if got[i].p99 == never {
-				got[i].p99 = l.p99
-			}
-		}
-	}
-	p.known[key] = got
-	return got
-}
-
-// horizon chooses how long to simulate. It raises the rate of a kind whose requests would be too
-// few for a p99, as far as that leaves its load slight; a neighbour can only be the worse for it.
-func (p *predictor) horizon(streams []stream, kinds []int, events float64) time.Duration {
-	rates := map[int]float64{} // by kind
-	var perSecond, wanted float64
-	for i, s := range streams {
-		if s.floodClients > 0 {
-			perSecond += float64(max(s.steps, 1)+s.floodClients/2) / s.runs.at(s.floodRows*s.floodClients/2).Mean.Seconds()
-			continue
-		}
-		rates[kinds[i]] += s.rate
-		perSecond += s.rate * float64(max(s.steps, 1))
-		wanted = max(wanted, 20*s.slo.Seconds())
-	}
-	if streams[len(streams)-1].process > 0 {
-		perSecond += 0.1 / p.slice.Seconds() // the end of a slice is about a tenth of the work of a request
-	}
-	for _, rate := range rates {
-		wanted = max(wanted, wantedRequests/rate)
-	}
-	horizon := min(wanted, events/perSecond)
-	for i := range streams {
-		if s := &streams[i]; s.floodClients == 0 {
-			slight := 0.003 / float64(len(streams)) / (s.runs.at(1).Mean + p.change).Seconds()
-			s.rate = max(s.rate, min(s.rate*leastRequests/(rates[kinds[i]]*horizon), slight))
-		}
-	}
-	return seconds(horizon)
-}
-
-// pool gives each stream the p99 of all the requests of its kind.
-func pool(streams []stream, kinds []int, times [][]time.Duration) []latency {
-	for i, kind := range kinds {
-		if kind != i {
-			times[kind] = append(times[kind], times[i]...)
-		}
-	}
-	got := make([]latency, len(streams))
-	for i, kind := range kinds {
-		if got[i] = got[kind]; kind != i || streams[i].floodClients > 0 {
-			continue
-		}
-		// A stream too rare to have sent anything still takes a run.
-		p99 := cmp.Or(percentile(times[i], 0.99), streams[i].runs.at(1).Mean)
-		answered, _ := slices.BinarySearch(times[i], never)
-		got[i] = latency{p99: p99, met: p99 <= streams[i].target(), requests: max(len(times[i]), 1)}
-		got[i].refused = float64(len(times[i])-answered) / float64(got[i].requests)
-	}
-	return got
 }

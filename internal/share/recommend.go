@@ -11,6 +11,7 @@ import (
 
 // describe turns an arrangement into a plan.
 func (p *predictor) describe(mode Mode, a *arrangement) Plan {
+	p.foresee(a)
 	plan := Plan{
 		Mode: mode, Feasible: true, GPUs: a.gpus, Bound: a.bound, Optimal: a.gpus == a.bound, Replicas: a.replicas,
 		Isolated: !slices.ContainsFunc(a.noisy, missed), Evidence: Simulated, Layouts: [][]string{},

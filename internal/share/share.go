@@ -56,7 +56,10 @@ func Compare(ctx context.Context, cfg *config.Config, opts Options) (*Result, er
 	for _, m := range x.models {
 		r.models = append(r.models, m.Config)
 	}
-	x.adopt(opts.Profiles, opts.Venues, r)
+	if unused := x.adopt(opts.Profiles, opts.Venues); len(unused) > 0 {
+		r.noteOn(unused, "The run times for %s were not used, as this comparison has no such thing.")
+		opts.Log.Warn("some rows of --profiles match nothing", "for", Some(unused))
+	}
 	if opts.Measure {
 		for _, v := range opts.Venues {
 			if err := x.timeRuns(ctx, v, opts); err != nil {
@@ -72,6 +75,7 @@ func Compare(ctx context.Context, cfg *config.Config, opts Options) (*Result, er
 		}
 		r.Hardware = append(r.Hardware, h)
 	}
+	opts.Log.Debug("simulating", "gpu", "none")
 	r.CPU = x.withoutGPU(ctx, opts.Isolate)
 	x.advise(r)
 	return r, ctx.Err()
@@ -128,9 +132,8 @@ func (s *site) evidence() Evidence {
 	return Simulated
 }
 
-// adopt takes in run times from files, under the names that the venues' cards have, and notes those that nothing here can use.
-func (x *mix) adopt(profiles Profiles, venues []Venue, r *Result) {
-	var unused []string
+// adopt takes in run times from files, under the names that the venues' cards have, and names what some were for that is not here.
+func (x *mix) adopt(profiles Profiles, venues []Venue) (unused []string) {
 	for _, where := range profiles.sorted() {
 		run, why := profiles[where], ""
 		at := slices.IndexFunc(venues, func(v Venue) bool { return v.isCalled(where.GPU) })
@@ -148,5 +151,5 @@ func (x *mix) adopt(profiles Profiles, venues []Venue, r *Result) {
 			unused = append(unused, why)
 		}
 	}
-	r.noteOn(unused, "The run times for %s were not used, as this comparison has no such thing.")
+	return unused
 }

@@ -15,10 +15,12 @@ import (
 	"github.com/tenon/tenon/internal/loadgen"
 )
 
-// Each batch is run at least leastRuns times, and for a part of a stretch's duration.
+// Each batch is run at least leastRuns times, and for a part of a stretch's duration. A lone row
+// is what most runs are, and its p99 needs many, so it gets the larger part.
 const (
 	leastRuns  = 5
-	timingPart = 16
+	onePart    = 4
+	othersPart = 25
 )
 
 // timeRuns measures every model on each size of device that the venue has here.
@@ -64,7 +66,11 @@ func (x *mix) timeModel(ctx context.Context, opts Options, model, most int, d ha
 		if err != nil {
 			return nil, err
 		}
-		run, err := timeBatch(ctx, send, s.url+"/v2/models/"+url.PathEscape(m.Config.Name)+"/stats", opts.Duration/timingPart)
+		duration := opts.Duration / othersPart
+		if rows == 1 {
+			duration = opts.Duration / onePart
+		}
+		run, err := timeBatch(ctx, send, s.url+"/v2/models/"+url.PathEscape(m.Config.Name)+"/stats", duration)
 		if closeClient(); err != nil {
 			return nil, err
 		}
@@ -105,37 +111,36 @@ func (m *model) sender(ctx context.Context, s *server, rows int) (send loadgen.S
 	return send, client.Close, nil
 }
 
-// timeBatch sends requests one after another. The mean run is the server's own figure, which leaves
-// out HTTP. Its p99 is longer than that by as much as the requests' p99 is longer than their mean.
+// timeBatch sends requests one after another, and reads each one's run time from the server, which leaves out HTTP.
 func timeBatch(ctx context.Context, send loadgen.Send, statsURL string, duration time.Duration) (Run, error) {
-	before, err := computeTime(ctx, statsURL)
+	direct := &http.Client{Transport: &http.Transport{}} // through no proxy
+	defer direct.CloseIdleConnections()
+	var times []time.Duration
+	first, err := computeTime(ctx, direct, statsURL)
 	if err != nil {
 		return Run{}, err
 	}
-	var times []time.Duration
-	var total time.Duration
-	for len(times) < leastRuns || total < duration {
-		start := time.Now()
-		if err := send(ctx, len(times)); err != nil {
+	last := first
+	for start := time.Now(); len(times) < leastRuns || time.Since(start) < duration; {
+		if err := send(ctx, 0); err != nil {
 			return Run{}, err
 		}
-		took := time.Since(start)
-		times, total = append(times, took), total+took
+		total, err := computeTime(ctx, direct, statsURL)
+		if err != nil {
+			return Run{}, err
+		}
+		times, last = append(times, total-last), total
 	}
-	after, err := computeTime(ctx, statsURL)
-	n := time.Duration(len(times))
-	mean := max((after-before)/n, 1)
-	return Run{Mean: mean, P99: mean + max(percentile(times, 0.99)-total/n, 0)}, err
+	return Run{Mean: max((last-first)/time.Duration(len(times)), 1), P99: percentile(times, 0.99)}, nil
 }
 
 // computeTime reads how long a model's requests have spent on their device, from Triton's statistics extension.
-func computeTime(ctx context.Context, statsURL string) (total time.Duration, err error) {
+func computeTime(ctx context.Context, client *http.Client, statsURL string) (total time.Duration, err error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, statsURL, nil)
 	if err != nil {
 		return 0, err
 	}
-	direct := http.Client{Transport: &http.Transport{DisableKeepAlives: true}} // through no proxy
-	reply, err := direct.Do(request)
+	reply, err := client.Do(request)
 	if err != nil {
 		return 0, err
 	}
