@@ -28,7 +28,7 @@ var (
 	// What the libraries of a GPU say, as opposed to a complaint about the model.
 	driverFailure = regexp.MustCompile(`(?:CUDA|CUDNN|CUBLAS) failure|Failed to load (?:shared )?library`)
 	// An error may quote a request's own strings, which must not be able to pass for a driver's.
-	quoted = regexp.MustCompile(`(?s)(?:Unknown Category|Failed to tokenize|[Ii]nvalid utf8).*`)
+	quoted = regexp.MustCompile(`(?s)[Ii]nvalid utf8.*`)
 )
 
 // explain gives a failure its kind. One that blames an input is fault.ErrInput.

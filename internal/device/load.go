@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"github.com/tenon/tenon/internal/fault"
@@ -31,17 +30,12 @@ type LoadOptions struct {
 // Memory peaks at the weights plus one tensor. A model that the runtime rejects is fault.ErrInput,
 // and one that passes the budget is both ErrOutOfMemory and fault.ErrFit.
 func (d *Device) Load(m *onnx.Model, options LoadOptions) (*Session, error) {
-	if d.gpu != nil {
-		m = withNames(m)
-	}
+	m = d.prepare(m, options)
 	proto, weights, err := m.Encode()
 	if err != nil {
 		return nil, err
 	}
-	var declared int64
-	for _, weight := range m.Graph.Initializers {
-		declared += weight.Bytes()
-	}
+	declared := sizeOf(m.Graph.Initializers)
 	if live := d.pool.Usage().Live; live+sizeOf(weights) > d.info.Budget {
 		return nil, d.noRoom(declared, live)
 	}
@@ -70,19 +64,6 @@ func (d *Device) Load(m *onnx.Model, options LoadOptions) (*Session, error) {
 		return nil, d.explainLoad(err)
 	}
 	return s, nil
-}
-
-// withNames names each unnamed node after what it writes, so that it can be placed and reported.
-func withNames(m *onnx.Model) *onnx.Model {
-	model, graph := *m, *m.Graph
-	model.Graph, graph.Nodes = &graph, slices.Clone(graph.Nodes)
-	for i, n := range graph.Nodes {
-		if n.Name == "" && len(n.Outputs) > 0 {
-			graph.Nodes[i] = n.Clone()
-			graph.Nodes[i].Name = "writer of " + strings.Join(n.Outputs, ", ")
-		}
-	}
-	return &model
 }
 
 func sizeOf(weights []*onnx.Tensor) (bytes int64) {
@@ -182,8 +163,8 @@ func (s *Session) account(weights int64) error {
 		}
 		s.charged = weights
 	}
-	if live := d.pool.Usage().Live; live > d.info.Budget {
-		return d.noRoom(s.pooled, live-s.pooled)
+	if usage := d.pool.Usage(); usage.Live-usage.Loading > d.info.Budget {
+		return d.noRoom(s.pooled, usage.Live-s.pooled)
 	}
 	return nil
 }

@@ -28,6 +28,31 @@ func TestLoadingPeaksAtTheWeightsPlusOneTensor(t *testing.T) {
 	}
 }
 
+// ONNX Runtime's own Transpose is the reference.
+func TestWeightsBehindATransposeAreTransposedAsTheyAreRead(t *testing.T) {
+	d, must := devicetest.CPU(t), keep(t)
+	for _, kind := range []tensor.Type{tensor.Float32, tensor.Float16} {
+		for _, perm := range [][]*onnx.Attr{nil, {onnx.Ints("perm", 1, 0)}, {onnx.Ints("perm", 0, 1)}} {
+			weight := tensor.New(kind, 70, 45)
+			for i := range weight.Len() {
+				weight.SetFloat(i, float64(i%2000))
+			}
+			m := graph(func(b *onnx.Builder, x string) string {
+				turned := b.OpWith("Transpose", []string{b.Constant(weight)}, perm...)
+				return b.Op("Add", x, b.OpWith("Cast", []string{turned}, onnx.Int("to", int64(tensor.Float32))))
+			})
+			plain, err := d.Load(m, device.LoadOptions{Unoptimized: true})
+			if err != nil {
+				t.Fatal(err)
+			}
+			zero := must(d.Put(tensor.Vector[float32](0)))
+			got, _ := must(runOne(devicetest.Load(t, d, m), zero)).View()
+			expect(t, must(runOne(plain, zero)), got)
+			plain.Close()
+		}
+	}
+}
+
 func TestWeightsPastTheBudgetDoNotFit(t *testing.T) {
 	onEachKind(t, func(t *testing.T, d, _ *device.Device) {
 		_, err := d.Load(onnxtest.MLP(3, 1024), device.LoadOptions{})

@@ -45,7 +45,6 @@ struct tenon_pool {
   int64_t budget;
   pthread_mutex_t lock;  // guards all below
   tenon_usage usage;
-  int64_t loading;     // the part of usage.live that belongs to loads under way
   int64_t base, high;  // usage.live at the last trim, and its most since
   uint64_t clock;
   bool closed;
@@ -161,14 +160,14 @@ static void count(tenon_pool* p, int64_t bytes) {
   if (p->usage.live > p->high) p->high = p->usage.live;
   if (load_pool != p) return;
   load_bytes += bytes;
-  p->loading += bytes;
+  p->usage.loading += bytes;
 }
 
 // admit counts the bytes if the budget has room. Packing a weight holds two copies of it for a
 // moment; that must fail neither the load nor the runs beside it.
 static bool admit(tenon_pool* p, size_t bytes) {
   bool fits = bytes < class_size(CLASSES - 2 * STEPS) &&
-              (load_pool == p || p->usage.live - p->loading + (int64_t)bytes <= p->budget);
+              (load_pool == p || p->usage.live - p->usage.loading + (int64_t)bytes <= p->budget);
   if (fits) count(p, bytes);
   else p->usage.refused = bytes;
   return fits;
@@ -312,7 +311,7 @@ void tenon_pool_begin_load(tenon_pool* p) {
 
 int64_t tenon_pool_end_load(tenon_pool* p) {
   pthread_mutex_lock(&p->lock);
-  p->loading -= load_bytes;
+  p->usage.loading -= load_bytes;
   pthread_mutex_unlock(&p->lock);
   load_pool = NULL;
   return load_bytes;

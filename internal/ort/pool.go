@@ -43,7 +43,7 @@ type Pool struct {
 // Usage is a pool's counts, in bytes.
 type Usage struct {
 	Live, Peak int64
-	Idle       int64 // freed, and kept for reuse
+	Loading    int64 // the part of Live that belongs to loads under way
 	Refused    int64 // the size of the last allocation that failed
 }
 
@@ -69,7 +69,7 @@ func NewPool(place Place, budget int64, source Source) (*Pool, error) {
 // Usage reads the counts.
 func (p *Pool) Usage() Usage {
 	u := C.tenon_pool_usage(p.c)
-	return Usage{Live: int64(u.live), Peak: int64(u.peak), Idle: int64(u.idle), Refused: int64(u.refused)}
+	return Usage{Live: int64(u.live), Peak: int64(u.peak), Loading: int64(u.loading), Refused: int64(u.refused)}
 }
 
 // Charge counts memory that came from elsewhere, if the budget has room. A negative size gives it back.

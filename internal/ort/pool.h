@@ -16,6 +16,7 @@ typedef struct {
 
 typedef struct {
   int64_t live, peak, idle;
+  int64_t loading;  // the part of live that belongs to loads under way
   int64_t refused;  // the size of the last allocation that failed
 } tenon_usage;
 
