@@ -153,6 +153,17 @@ var pairs = []block{
 		shares := n.Op("Softmax", einsum("bshd, bthd -> bhst", project(), project()))
 		return einsum("bshd,hdw->bsw", einsum("bhst,bthd->bshd", shares, project()), n.matrix(width, 4, 6, width))
 	}},
+	{"a causal product", func(n net, x string) string {
+		project := func() string { return n.heads(n.Dense(x, width, width), 6) }
+		scores := n.Op("Trilu", n.Op("MatMul", project(), n.transpose(project(), 0, 1, 3, 2)))
+		mixed := n.Op("MatMul", n.Op("CastLike", n.Op("Tanh", scores), x), project())
+		return n.Dense(n.reshape(n.transpose(mixed, 0, 2, 1, 3), 0, 0, width), width, width)
+	}},
+	{"Gemm with the weights first", func(n net, x string) string {
+		hidden := n.OpWith("Gemm", []string{n.matrix(width, width, 48), n.reshape(x, -1, width), n.Noise(1, 48, 1)}, onnx.Int("transA", 1), onnx.Int("transB", 1))
+		y := n.OpWith("Gemm", []string{n.Op("Relu", hidden), n.matrix(48, 48, width), n.Noise(1, width)}, onnx.Int("transA", 1), onnx.Float("beta", 2))
+		return n.Op("Reshape", y, n.Op("Shape", x))
+	}},
 	{"a norm and a size for each head", func(n net, x string) string {
 		apart := n.heads(n.Dense(x, width, 32), 8)
 		count := n.OpWith("Cast", []string{n.sizes(n.transpose(apart, 3, 2, 0, 1), 3, 4)}, onnx.Int("to", int64(tensor.Float32)))

@@ -18,7 +18,7 @@ func transpose(a ask) *recipe {
 // indices may be coarser than those wanted, as heads are than columns; the recipe then gives more.
 func reshape(a ask) *recipe {
 	bare := a.node.Is("Squeeze") && a.node.Input(1) == "" && a.node.Attr("axes") == nil // it would drop a part of size 1
-	if a.profile.Loose || bare {
+	if a.oneSize || bare {
 		return nil
 	}
 	for axis := range a.in(0) {

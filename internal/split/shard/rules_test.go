@@ -52,6 +52,8 @@ func matrixBytes(m measured, s *shard.Sharded) (each map[string]int64, all int64
 	return held(s.Program, isMatrix), all
 }
 
+func isProduct(n *onnx.Node) bool { return n.Is("MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose") }
+
 func TestPairsNeedOneSum(t *testing.T) {
 	devices := devicetest.CPUs(t, 3)
 	for _, b := range pairs {
@@ -63,6 +65,11 @@ func TestPairsNeedOneSum(t *testing.T) {
 			}
 			if each, all := matrixBytes(m, s); each["d0"] != all/2 || each["d1"] != all/2 {
 				t.Errorf("the devices hold %v of %d bytes", each, all)
+			}
+			for i, waits := range s.Program.Needs() { // a device that multiplied after the sum would do so alone
+				if step := s.Program.Steps[i]; waits != nil && slices.ContainsFunc(step.Model.Graph.Nodes, isProduct) {
+					t.Errorf("%s has a product, and waits for the steps %v", step.Name, waits)
+				}
 			}
 			sameAsWhole(t, m, s, devices, 1e-4)
 			sameAsWhole(t, m, m.shard(t, 1, 1, 1.5), devices, 1e-4)
@@ -154,6 +161,40 @@ func TestTablesAreShardedByRows(t *testing.T) {
 			t.Errorf("the id %d gives the error %v", id, err)
 		}
 	}
+}
+
+func TestOldOperatorSetsAndHalfTables(t *testing.T) {
+	n := net{onnxtest.NewNet("old", 1)}
+	table := n.OpWith("Cast", []string{n.Noise(1, 90, width)}, onnx.Int("to", int64(tensor.Float16)))
+	x := n.Op("Gather", table, n.Input("ids", tensor.Int64, onnx.Dynamic("batch"), onnx.Dynamic("sequence")))
+	x = n.OpWith("Cast", []string{x}, onnx.Int("to", int64(tensor.Float32)))
+	for _, axis := range []int64{2, 3} { // Softmax then took in every axis from its own on
+		shares := n.OpWith("Softmax", []string{n.reshape(n.Dense(x, width, 32), 0, 0, 4, 8)}, onnx.Int("axis", axis))
+		x = n.Dense(n.reshape(shares, 0, 0, 32), 32, width)
+	}
+	old := n.done(x)
+	old.Opsets[0].Version = 11
+	m := measure(t, old)
+	sameAsWhole(t, m, m.shard(t, 1, 1), devicetest.CPUs(t, 2), 1e-3, tensors{"ids": tensor.Of([]int64{3, 80, -1, 44}, 2, 2)})
+}
+
+func TestAxesThatMustMatchUnderOtherNames(t *testing.T) {
+	n, x := newNet(1)
+	extra := n.Input("extra", tensor.Float32, onnx.Dynamic("batch"), onnx.Dynamic("length"), onnx.Fixed(width))
+	m := measure(t, n.done(n.grouped(n.Op("Add", x, extra), 2, 2)))
+	s := m.shard(t, 1, 1)
+	if len(s.Exchanges) != 1 {
+		t.Errorf("the exchanges are %v", s.Exchanges)
+	}
+	sameAsWhole(t, m, s, devicetest.CPUs(t, 2), 1e-4, tensors{"x": onnxtest.Rows(1, 2, 4, width), "extra": onnxtest.Rows(2, 2, 4, width)})
+}
+
+func TestSizesThatDependOnTheData(t *testing.T) {
+	n, x := newNet(1)
+	rows := n.reshape(x, -1, width)
+	kept := n.OpWith("Compress", []string{rows, n.Op("Greater", n.reshape(n.slice(rows, 1, 0, 1), -1), n.Constant(tensor.Scalar[float32](0)))}, onnx.Int("axis", 0))
+	m := measure(t, n.done(n.Op("Add", x, n.Op("ReduceSum", pairs[0].build(n, kept), n.Ints(0)))))
+	sameAsWhole(t, m, m.shard(t, 1, 1), devicetest.CPUs(t, 2), 1e-4)
 }
 
 func TestOutputsMayBeAnything(t *testing.T) {

@@ -82,6 +82,8 @@ type graph struct {
 	// free holds the values that cost nothing to have on any device: constants, and the small integer
 	// tensors that follow from the inputs' shapes. Each step that reads one has its own.
 	free map[string]bool
+	// oneSize means that the model ran at only one size of some axis, so a size that seems fixed may not be.
+	oneSize bool
 }
 
 func newGraph(o *split.Order, profile *cost.Profile) *graph {
@@ -95,6 +97,12 @@ func newGraph(o *split.Order, profile *cost.Profile) *graph {
 		fromShapes := n.Is("Shape", "Size") && !computed || g.allFree(n.Reads())
 		for _, name := range n.Outputs {
 			g.free[name] = name != "" && (o.IsConstant(name) || fromShapes && len(n.Outputs) == 1 && g.tensors[name].Values != nil)
+		}
+	}
+	for _, spec := range profile.Inputs {
+		for i, dim := range spec.Dims {
+			_, fixed := g.tensors[spec.Name].Dims[i].Const()
+			g.oneSize = g.oneSize || fixed && dim.Size < 0 && !dim.Batch
 		}
 	}
 	g.findReaders()
@@ -143,6 +151,10 @@ func (g *graph) writer(name string) *onnx.Node {
 
 // ints is the elements of a small integer tensor, if they are the same for every request.
 func (g *graph) ints(name string) (values []int64, ok bool) {
+	if t := g.Stored(name); t != nil && t.Type.IsInteger() && !t.Large() {
+		value, err := t.Load()
+		return value.Ints(), err == nil
+	}
 	t := g.tensors[name]
 	if t == nil || t.Values == nil {
 		return nil, false

@@ -121,9 +121,6 @@ func held(p *program.Program, chosen func(name string) bool) map[string]int64 {
 func TestCorpusGivesItsFrameworksAnswers(t *testing.T) {
 	devices := devicetest.CPUs(t, 3)
 	for _, c := range onnxtest.Corpus(t) {
-		if c.Name == "sklearn-pipeline" { // it has nothing to divide
-			continue
-		}
 		t.Run(c.Name, func(t *testing.T) {
 			m := measure(t, onnxtest.Open(t, c.Path))
 			for _, shares := range [][]float64{{1, 1}, {1, 2.5, 1.5}} {

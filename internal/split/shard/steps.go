@@ -12,8 +12,8 @@ import (
 )
 
 // stage puts each op as early as its inputs allow, where one from another device comes a stage late.
-// An op that only makes a value larger for its own device, such as a layer's mask, then waits until
-// that is needed. It returns, for each op, those that read it.
+// A cheap op that only makes a value larger for its own device, such as a layer's mask, then waits
+// until that is needed. It returns, for each op, those that read it.
 func (e *emitter) stage(results map[string]*op) map[*op][]*op {
 	readers := map[*op][]*op{}
 	for _, o := range e.ops {
@@ -29,11 +29,17 @@ func (e *emitter) stage(results map[string]*op) map[*op][]*op {
 	for _, o := range slices.Backward(e.ops) {
 		sent := slices.ContainsFunc(readers[o], func(r *op) bool { return r.device != o.device }) ||
 			slices.ContainsFunc(o.node.Outputs, func(name string) bool { return results[name] == o })
-		if !sent && readers[o] != nil && (o.inner || e.bytes(o.node.Outputs) >= e.bytes(o.reads)) {
+		if !sent && readers[o] != nil && (o.inner || isCheap(o.node) && e.bytes(o.node.Outputs) >= e.bytes(o.reads)) {
 			o.stage = slices.MinFunc(readers[o], func(a, b *op) int { return a.stage - b.stage }).stage
 		}
 	}
 	return readers
+}
+
+// isCheap reports whether a node does about one operation for each element. Putting off any other
+// would leave the rest of the team idle while it ran.
+func isCheap(n *onnx.Node) bool {
+	return n.Domain == "" && rules[n.Op] != nil && !n.Is("MatMul", "MatMulInteger", "Gemm", "Einsum", "Conv", "ConvTranspose")
 }
 
 // bytes is the size, for one row, of those values that are not free.
