@@ -26,7 +26,8 @@ type sharding struct {
 // stepCost is a step at one shape.
 type stepCost struct {
 	*sized
-	received, sent int64 // bytes that cross to or from its device
+	received, sent int64 // bytes that it exchanges with other devices
+	fed, answered  int64 // bytes of the request and of the reply that it copies
 }
 
 // shard compiles runs whose devices are named by number, or remembers why it cannot.
@@ -75,13 +76,16 @@ func (s *sharding) at(rows int) []stepCost {
 		costs[i].sized = c.at(rows)
 		for _, name := range s.Program.Steps[i].Outputs {
 			if slices.Contains(s.Program.Outputs, name) {
-				costs[i].sent += s.bytes(name, rows)
+				costs[i].answered += s.bytes(name, rows)
 			}
 		}
 	}
 	for _, c := range s.copies {
-		if costs[c.Readers[0]].received += s.bytes(c.Tensor, rows); c.From >= 0 {
-			costs[c.From].sent += s.bytes(c.Tensor, rows)
+		if bytes := s.bytes(c.Tensor, rows); c.From < 0 {
+			costs[c.Readers[0]].fed += bytes
+		} else {
+			costs[c.Readers[0]].received += bytes
+			costs[c.From].sent += bytes
 		}
 	}
 	s.costs[rows] = costs
@@ -89,22 +93,32 @@ func (s *sharding) at(rows int) []stepCost {
 }
 
 func (c stepCost) seconds(r *room) float64 {
-	return c.clock(r)[len(c.links)] + cost.ExchangeSeconds(r.Device, c.received, c.sent)
+	seconds := c.clock(r)[len(c.links)] + cost.ExchangeSeconds(r.Device, c.received, c.sent)
+	for _, bytes := range []int64{c.fed, c.answered} {
+		if bytes > 0 {
+			seconds += cost.CopySeconds(r.Device, bytes)
+		}
+	}
+	return seconds
 }
 
 // time plays one batch through the steps. Devices carved from the same hardware take turns on it.
 func (s *sharding) time(team []*room, rows int) (latency float64, busy []float64) {
 	costs, idle := s.at(rows), map[string]float64{}
 	busy, ends := make([]float64, len(team)), make([]float64, len(costs))
+	var uses []string
+	for _, r := range team {
+		uses = append(uses, r.Use())
+	}
 	for i, c := range costs {
-		r := team[s.seats[i]]
-		start := idle[r.Use()]
+		d := s.seats[i]
+		start := idle[uses[d]]
 		for _, earlier := range s.needs[i] {
 			start = max(start, ends[earlier])
 		}
-		seconds := c.seconds(r)
-		ends[i], idle[r.Use()] = start+seconds, start+seconds
-		latency, busy[s.seats[i]] = max(latency, ends[i]), busy[s.seats[i]]+seconds
+		seconds := c.seconds(team[d])
+		ends[i], idle[uses[d]] = start+seconds, start+seconds
+		latency, busy[d] = max(latency, ends[i]), busy[d]+seconds
 	}
 	return latency, busy
 }
