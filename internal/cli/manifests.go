@@ -72,7 +72,7 @@ func (f *manifestsFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.ModelRoot, "model-root", "", "the local `FOLDER` that the volume holds a copy of (default: the nearest that holds every model)")
 	flags.StringVar(&f.Namespace, "namespace", "", "put the objects in this `NAMESPACE` (default: kubectl's)")
 	flags.StringVar(&f.Name, "app", "", "`NAME` the objects so (default: after the model, or the folder)")
-	flags.IntVar(&f.replicas, "replicas", 2, "keep at least `N` pods; with --shards, run N at once (default then: all)")
+	flags.IntVar(&f.replicas, "replicas", 2, "keep at least `N` pods; if given with --shards, run only N at once")
 	flags.IntVar(&f.most, "max-replicas", 0, "scale to at most `N` pods (default: twice --replicas, or what the peak rate needs)")
 	flags.StringVar(&f.TokenSecret, "token-secret", "tenon-token", "the `SECRET` whose key \"token\" is the bearer token")
 	flags.StringVar(&f.TLSSecret, "tls-secret", "", "serve TLS from this `SECRET`")
