@@ -20,7 +20,7 @@ type Memory struct {
 	Segments []int
 }
 
-// How many arrays of a tensor's size are alive at once, as measured on the CPU by bench/trainfit.
+// How many arrays of a tensor's size are alive at once, which bench/trainfit checks.
 const (
 	gradientTemporaries = 3
 	updateTemporaries   = 3

@@ -1,7 +1,9 @@
 package autodiff
 
 import (
+	"cmp"
 	"math"
+	"slices"
 
 	"github.com/tenon/tenon/internal/onnx"
 	"github.com/tenon/tenon/internal/tensor"
@@ -90,6 +92,9 @@ func (g *stateGraph) piece() *piece {
 // Everything is written in place, and ONNX Runtime does not look for hazards. So each write here
 // follows from every read of the same tensor.
 func (o Optimizer) update(device string, weights []*onnx.Tensor, norms []string) *piece {
+	if len(weights) == 0 {
+		return nil
+	}
 	g := newStateGraph("update")
 	rate, epsilon, shrink := g.read(scalarNames[0], nil), g.read(scalarNames[1], nil), g.read(scalarNames[2], nil)
 	for _, t := range weights {
@@ -119,7 +124,19 @@ func (o Optimizer) update(device string, weights []*onnx.Tensor, norms []string)
 		weight = g.write(state("weight"), g.sub(weight, g.mul(direction, rate)))
 		g.write(state("gradient"), g.mul(weight, g.float(0)))
 	}
+	hideSizes(g.Graph.Inputs, weights, device)
 	return g.piece()
+}
+
+// hideSizes leaves only the largest weight's shape declared, which is enough to show that the work
+// is worth several threads. ONNX Runtime holds on to temporaries for each shape that it knows will recur.
+func hideSizes(inputs []*onnx.Value, weights []*onnx.Tensor, device string) {
+	largest := slices.MaxFunc(weights, func(a, b *onnx.Tensor) int { return cmp.Compare(a.Bytes(), b.Bytes()) })
+	for _, v := range inputs {
+		if v.Name != stateName("weight", largest.Name, device) {
+			v.Dims = slices.Repeat([]onnx.Dim{onnx.Dynamic("")}, len(v.Dims))
+		}
+	}
 }
 
 // clipFactor is that of torch.nn.utils.clip_grad_norm_.

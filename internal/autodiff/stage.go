@@ -9,12 +9,6 @@ import (
 	"github.com/tenon/tenon/internal/tensor"
 )
 
-// piece is a graph, and the program's names for its inputs and outputs.
-type piece struct {
-	model           *onnx.Model
-	inputs, outputs []string
-}
-
 // stage is a run of the model's order, differentiated.
 type stage struct {
 	split.Run
@@ -120,14 +114,6 @@ func (s *stage) seed(t *tape, gradients flow) {
 	}
 }
 
-// pruned is the part of a graph that leads to these outputs.
-func pruned(whole *onnx.Graph, outputs []*onnx.Value) *onnx.Graph {
-	g := *whole
-	g.Inputs, g.Outputs = slices.Clone(g.Inputs), outputs
-	g.Prune()
-	return &g
-}
-
 // remainder is the graph that leads to the other outputs from the gradients that early has worked
 // out, which early is made to give.
 func (s *stage) remainder(t *tape, early *onnx.Graph, outputs []*onnx.Value) *onnx.Graph {
@@ -155,6 +141,7 @@ func (s *stage) remainder(t *tape, early *onnx.Graph, outputs []*onnx.Value) *on
 
 func (s *stage) backwardPiece(t *tape, g *onnx.Graph) *piece {
 	s.supply(g)
+	finishEarly(g)
 	p := &piece{model: t.Model().With(g), inputs: dropUnread(g, s.names)}
 	for _, v := range g.Outputs {
 		p.outputs = append(p.outputs, s.names[v.Name])
@@ -241,20 +228,6 @@ func (s *stage) forward(source *onnx.Graph, outputs []string) *piece {
 		}
 		return s.d.resident(t)
 	})
+	finishEarly(g)
 	return &piece{s.part.With(g), dropUnread(g, names), outputs}
-}
-
-// dropUnread removes the inputs that no node reads, and lists the program's names for the rest.
-func dropUnread(g *onnx.Graph, names map[string]string) (inputs []string) {
-	read := map[string]bool{}
-	for _, n := range g.Nodes {
-		for _, name := range n.Reads() {
-			read[name] = true
-		}
-	}
-	g.Inputs = slices.DeleteFunc(g.Inputs, func(v *onnx.Value) bool { return !read[v.Name] })
-	for _, v := range g.Inputs {
-		inputs = append(inputs, names[v.Name])
-	}
-	return inputs
 }
