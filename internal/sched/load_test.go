@@ -86,6 +86,17 @@ func TestTimesAreLearntByShape(t *testing.T) {
 	}
 }
 
+func TestShortRowsDoNotMakeLongOnesLookSlow(t *testing.T) {
+	learnt, long := newTiming(0), size{1, 512}
+	learnt.seed(long.rows, long.width, 10*ms)
+	for range 20 {
+		learnt.observe(size{1, 2}, 2*ms, false) // fifty times its share by size
+		if got := learnt.typical(long); got > 11*ms {
+			t.Fatalf("a long row took 10ms, and is now expected to take %v", got)
+		}
+	}
+}
+
 func TestAdmissionUsesAHighPercentileAndIgnoresOneStall(t *testing.T) {
 	z, learnt := size{1, 1}, newTiming(0)
 	for i := range 200 {

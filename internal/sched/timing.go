@@ -73,12 +73,15 @@ func (t *timing) observe(z size, took time.Duration, probe bool) {
 		t.seed(z.rows, z.width, took)
 		return
 	}
-	ratio := float64(max(1, took)) / float64(max(1, t.typical(z)))
+	expected := float64(max(1, t.typical(z)))
+	ratio := float64(max(1, took)) / expected
 	p, isNew := t.pointFor(z)
 	p.count++
 	switch {
 	case isNew:
-		p.cost *= min(ratio, worstError)
+		// Narrow rows are first guessed in proportion to wide ones, and may really take nearly as long.
+		widest := size{z.rows, int64(t.curves[len(t.curves)-1].width)}
+		p.cost *= min(ratio, max(worstError, float64(t.typical(widest))/expected))
 	case probe && ratio < 1:
 		t.pace *= ratio
 	default:
