@@ -73,13 +73,24 @@ func openText(file *source.File, raw []byte, dialect csv.Options) (table.Reader,
 		return nil, refusal
 	case err != nil || len(start) == 0:
 		return nil, err
-	case bytes.IndexByte(head[:min(len(head), 1024)], 0) >= 0:
+	case isBinary(head):
 		return nil, errors.New("it is not CSV, JSON Lines, Parquet, TFRecord, .npy or .npz")
 	case slices.Contains([]string{".jsonl", ".ndjson", ".json"}, ending),
 		bytes.HasPrefix(start, []byte("{")), bytes.HasPrefix(start, []byte("[{")):
 		return jsonl.Open(file)
 	}
 	return csv.Open(file, dialect)
+}
+
+// isBinary allows text a stray control character, but not the share of them that other data has.
+func isBinary(head []byte) bool {
+	controls := 0
+	for _, b := range head {
+		if b < '\t' || b > '\r' && b < 0x1a {
+			controls++
+		}
+	}
+	return controls > 2+len(head)/50
 }
 
 // hints say what would make a file like this one faster to read and to decode.

@@ -54,7 +54,8 @@ func (l *Lane) Observe(read func() int) {
 	}
 	l.stage.mu.Lock()
 	defer l.stage.mu.Unlock()
-	l.stage.slowReads += (slow - l.stage.slowReads) / 8
+	l.stage.reads++
+	l.stage.slowReads += (slow - l.stage.slowReads) / float64(min(l.stage.reads, 8))
 }
 
 // Read is Wait and Observe together.

@@ -62,8 +62,9 @@ type stage struct {
 	mu          sync.Mutex // guards the rest, and the stage's queues
 	changed     *sync.Cond
 	workers     int
-	depth       int     // items that may wait for the next stage
-	slowStorage bool    // whether one source is worth several reads at once
+	depth       int  // items that may wait for the next stage
+	slowStorage bool // whether one source is worth several reads at once
+	reads       int
 	slowReads   float64 // the share of the latest calls to storage
 	itemBytes   int64   // about the largest of the latest items
 	running     int

@@ -75,7 +75,7 @@ func (p *Pipeline) adjust(s *stage, h *history, recent times, idleCores float64)
 			return
 		}
 		waiting := s.storageIsSlow() && recent.stored > recent.busy/2 && idleCores > 0.5
-		s.slowStorage = s.slowStorage || waiting
+		s.slowStorage = waiting || s.slowStorage && s.storageIsSlow()
 		if tuned && waiting {
 			s.workers = max(s.workers, min(2*s.workers, maxReaders))
 		} else if tuned && idleCores > 1 && s.workers < o.Cores {

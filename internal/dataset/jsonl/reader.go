@@ -60,6 +60,8 @@ func Open(file *source.File) (*Reader, error) {
 		return nil, errors.New("it holds a JSON array, not an object on each line: jq -c '.[]' converts it")
 	case string(bytes.TrimSpace(lines[0])) == "{":
 		return nil, errors.New("its objects are spread over several lines, not one on each: jq -c . converts it")
+	case len(r.names) == 0 && len(lines) == 1 && bytes.Contains(lines[0], []byte("}\r")):
+		return nil, errors.New("its lines end in carriage returns alone: tr '\\r' '\\n' converts it")
 	case len(r.names) == 0:
 		return nil, errors.New("none of its first lines is a JSON object with members")
 	}

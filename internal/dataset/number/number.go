@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/text/width"
 )
 
 // Mark is what is known of a file's decimal mark.
@@ -111,7 +113,14 @@ func Int(cell []byte, mark Mark) (v int64, ok bool, err error) {
 }
 
 func normal(cell []byte) string {
-	return strings.ToLower(tidy.Replace(string(bytes.TrimSpace(cell))))
+	text := strings.ToLower(tidy.Replace(width.Fold.String(string(bytes.TrimSpace(cell)))))
+	// Accounts write a negative as (5) or 5-.
+	if n := len(text); n > 2 && text[0] == '(' && text[n-1] == ')' {
+		return "-" + text[1:n-1]
+	} else if n > 1 && text[n-1] == '-' {
+		return "-" + text[:n-1]
+	}
+	return text
 }
 
 // plain respells a cell for strconv.

@@ -54,7 +54,7 @@ func TestScanRoundsTiesAsStrconvDoes(t *testing.T) {
 
 func TestFloatReadsWhatPeopleWrite(t *testing.T) {
 	for mark, cases := range map[Mark]map[string]float64{
-		UsualPoint: {" 1.234 ": 1.234, "+.5": 0.5, "−2": -2, "TRUE": 1, "1,234.5": 1234.5, "1 234": 1234, "-inf": math.Inf(-1), "1e-320": 1e-320},
+		UsualPoint: {" 1.234 ": 1.234, "+.5": 0.5, "−2": -2, "TRUE": 1, "(0.5)": -0.5, "3-": -3, "１２．５": 12.5, "1,234.5": 1234.5, "1 234": 1234, "-inf": math.Inf(-1), "1e-320": 1e-320},
 		Point:      {"1,234": 1234, "12,34,567.5": 1234567.5, "1'234.5": 1234.5},
 		Comma:      {"1,234": 1.234, "1.234": 1234, "1\u202f234,5": 1234.5, "1,5E+03": 1500},
 		Either:     {"12": 12, "1,5": 1.5, "0.123": 0.123},
@@ -66,7 +66,7 @@ func TestFloatReadsWhatPeopleWrite(t *testing.T) {
 		}
 	}
 	for mark, texts := range map[Mark][]string{
-		UsualPoint: {"1,234", "1,5", "0x10", "1_000", "5%", "1e", "--1", "1e999", "1.2.3", "-"},
+		UsualPoint: {"1,234", "1,5", "0x10", "1_000", "5%", "1e", "--1", "(-1)", "1e999", "1.2.3", "-"},
 		Point:      {"1,5", "1,23,4"},
 		Comma:      {"1.5"},
 		Either:     {"1.234", "1,234"},

@@ -133,7 +133,7 @@ func (t *Transform) Apply(out tensor.Tensor, data []byte, augment Augment, rando
 		values = tensor.View[float32](tensor.Tensor{Data: buffer})
 	}
 	flip := augment.Flip && random.IntN(2) == 1
-	resize(b, t.window(b, augment.Crop, random), t.width, t.height, func(y int, row []uint64) {
+	resize(b, t.window(b, augment.Crop, random), t.width, t.height, func(y int, row []pixel) {
 		if flip {
 			slices.Reverse(row)
 		}
@@ -162,21 +162,25 @@ func (t *Transform) window(b bitmap, jitter bool, random *rand.Rand) window {
 	return w
 }
 
-func (t *Transform) store(out []float32, y int, row []uint64) {
+func (t *Transform) store(out []float32, y int, row []pixel) {
 	levels, at := &t.levels, y*t.width
 	switch plane := t.width * t.height; {
 	case t.channels == 1:
-		for x, p := range row { // ITU-R 601 luma
-			out[at+x] = levels[0][(299*(p&0xff)+587*(p>>laneBits&0xff)+114*(p>>(2*laneBits))+500)/1000]
+		for x := range row {
+			p := &row[x] // to ITU-R 601 luma
+			out[at+x] = levels[0][(299*p[0]+587*p[1]+114*p[2]+500)/1000]
 		}
 	case t.planar:
 		red, green, blue := out[at:][:len(row)], out[plane+at:][:len(row)], out[2*plane+at:][:len(row)]
-		for x, p := range row {
-			red[x], green[x], blue[x] = levels[0][byte(p)], levels[1][byte(p>>laneBits)], levels[2][byte(p>>(2*laneBits))]
+		for x := range row {
+			p := &row[x]
+			red[x], green[x], blue[x] = levels[0][byte(p[0])], levels[1][byte(p[1])], levels[2][byte(p[2])]
 		}
 	default:
-		for x, p := range row {
-			*(*[3]float32)(out[3*(at+x):]) = [3]float32{levels[0][byte(p)], levels[1][byte(p>>laneBits)], levels[2][byte(p>>(2*laneBits))]}
+		for x := range row {
+			p := &row[x]
+			to := out[3*(at+x):][:3]
+			to[0], to[1], to[2] = levels[0][byte(p[0])], levels[1][byte(p[1])], levels[2][byte(p[2])]
 		}
 	}
 }

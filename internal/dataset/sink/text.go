@@ -3,6 +3,7 @@ package sink
 import (
 	"io"
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -95,6 +96,8 @@ func (d *delimited) appendText(out []byte, text string) []byte {
 	return append(append(append(out, '"'), strings.ReplaceAll(text, `"`, `""`)...), '"')
 }
 
+var signedNumber = regexp.MustCompile(`^[-+][\d.,]+([eE][-+]?\d+)?$`)
+
 func isFormula(text string) bool {
 	text = strings.TrimLeft(text, " ")
 	if text == "" || !strings.Contains("=+-@\t\r", text[:1]) {
@@ -103,7 +106,7 @@ func isFormula(text string) bool {
 	if _, end := number.Scan([]byte(text), 0, '.'); end == len(text) {
 		return false
 	}
-	return text != "-" && text != "-Inf" && text != "+Inf" && !number.Is([]byte(text))
+	return text != "-" && text != "-Inf" && text != "+Inf" && !signedNumber.MatchString(text)
 }
 
 type lines struct {

@@ -1,0 +1,116 @@
+package sink
+
+import (
+	"errors"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/tenon/tenon/internal/dataset/npy"
+	"github.com/tenon/tenon/internal/dataset/parquet"
+	"github.com/tenon/tenon/internal/dataset/table"
+	"github.com/tenon/tenon/internal/dataset/table/tabletest"
+	"github.com/tenon/tenon/internal/fault"
+	"github.com/tenon/tenon/internal/tensor"
+)
+
+func example() (Options, Rows) {
+	return Options{
+			Kept: []table.Field{
+				{Name: "note", Type: table.Type{Kind: table.Text}}, {Name: "card", Type: table.Type{Kind: table.Uint}},
+				{Name: "at", Type: table.Type{Kind: table.Timestamp, Unit: time.Millisecond, UTC: true}},
+			},
+			Outputs: []tensor.Spec{{Name: "p", Type: tensor.Float32}, {Name: "class", Type: tensor.Int64}},
+		}, Rows{
+			Kept:    [][]string{{`=SUM(1,"2")`, "-1,5"}, {"18446744073709551615", table.Null}, {"1969-12-31T23:59:59.999Z", table.Null}},
+			Outputs: []tensor.Tensor{tensor.Of([]float32{0.1, -2e-9, float32(math.NaN()), 1e6}, 2, 2), tensor.Vector[int64](3, -4)},
+		}
+}
+
+func save(t *testing.T, path string, options Options, runs ...Rows) error {
+	w, err := Create(path, options)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = w.Close() }()
+	for _, rows := range runs {
+		if err := w.Write(w.Encode(rows)); err != nil {
+			return err
+		}
+	}
+	return w.Commit()
+}
+
+func saved(t *testing.T, name string, options Options, runs ...Rows) []byte {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), name)
+	if err := save(t, path, options, runs...); err != nil {
+		t.Fatal(err)
+	}
+	content, _ := os.ReadFile(path)
+	return content
+}
+
+func TestTextFormats(t *testing.T) {
+	options, rows := example()
+	for name, want := range map[string]string{
+		"out.csv": `note,card,at,p_0,p_1,class
+"'=SUM(1,""2"")",18446744073709551615,1969-12-31T23:59:59.999Z,0.1,-2e-09,3
+"-1,5",,,NaN,1000000,-4
+`,
+		"out.jsonl": `{"note":"=SUM(1,\"2\")","card":18446744073709551615,"at":"1969-12-31T23:59:59.999Z","p_0":0.1,"p_1":-2e-09,"class":3}
+{"note":"-1,5","card":null,"at":null,"p_0":null,"p_1":1000000,"class":-4}
+`,
+	} {
+		if diff := cmp.Diff(want, string(saved(t, name, options, rows))); diff != "" {
+			t.Errorf("%s: %s", name, diff)
+		}
+	}
+	if options.KeepFormulas = true; !strings.Contains(string(saved(t, "out.csv", options, rows)), "\n\"=SUM") {
+		t.Error("the formula was not kept")
+	}
+}
+
+func TestParquetKeepsTypesAndTheOrderOfColumns(t *testing.T) {
+	options, rows := example()
+	r, err := parquet.Open(tabletest.File(t, saved(t, "out.parquet", options, rows, rows)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, _ := tabletest.Cells(r)
+	first := []string{`=SUM(1,"2")`, "18446744073709551615", "1969-12-31T23:59:59.999Z", "0.1", "-2e-09", "3"}
+	second := []string{"-1,5", "null", "null", "null", "1000000", "-4"}
+	want := [][]string{{"note", "card", "at", "p_0", "p_1", "class"}, first, second, first, second}
+	if diff := cmp.Diff(want, append([][]string{r.Layout().Names}, got...)); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestAnArrayCountsItsRowsAtTheEnd(t *testing.T) {
+	part := tensor.Of([]float32{1, 2, 3, 4}, 1, 2, 2)
+	rows := Rows{Outputs: []tensor.Tensor{part}}
+	got, err := npy.Read(strings.NewReader(string(saved(t, "out.npy", Options{Outputs: []tensor.Spec{{Type: tensor.Float32}}}, rows, rows))))
+	if err := errors.Join(err, tensor.Compare(got, tensor.Concat(part, part), 0, 0)); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestAFailureLeavesTheEarlierFileAndNothingElse(t *testing.T) {
+	options, rows := example()
+	narrower := Rows{Kept: rows.Kept, Outputs: []tensor.Tensor{tensor.Of([]float32{1, 2}, 2, 1), rows.Outputs[1]}}
+	dir := t.TempDir()
+	path := filepath.Join(dir, "out.csv")
+	if err := os.WriteFile(path, []byte("earlier"), 0o666); err != nil {
+		t.Fatal(err)
+	}
+	err := save(t, path, options, rows, narrower)
+	content, _ := os.ReadFile(path)
+	if left, _ := os.ReadDir(dir); !errors.Is(err, fault.ErrInput) || string(content) != "earlier" || len(left) != 1 {
+		t.Errorf("error %v, content %q, files %v", err, content, left)
+	}
+}
