@@ -1,0 +1,50 @@
+package fleet_test
+
+import (
+	"log/slog"
+	"testing"
+
+	"github.com/tenon/tenon/internal/config"
+	"github.com/tenon/tenon/internal/device/devicetest"
+	"github.com/tenon/tenon/internal/fleet"
+	"github.com/tenon/tenon/internal/onnx/onnxtest"
+	"github.com/tenon/tenon/internal/tensor"
+)
+
+func TestCorpusGivesItsFrameworksAnswersAcrossGPUs(t *testing.T) {
+	for _, pair := range [][2]string{
+		{"webgpu:0", "webgpu:0"}, {"webgpu:0", "cpu:0"},
+		{"cuda:0", "cuda:0"}, {"cuda:0", "cuda:1"}, {"cuda:0", "cpu:0"},
+	} {
+		t.Run(pair[0]+" and "+pair[1], func(t *testing.T) {
+			devices := devicetest.Specs(t, "a="+pair[0]+"@1GiB", "b="+pair[1]+"@1GiB")
+			for _, c := range onnxtest.Corpus(t) {
+				t.Run(c.Name, func(t *testing.T) {
+					if c.Name == "tf-basic-pitch" && pair[0] == "webgpu:0" {
+						t.Skip("warming it up takes a software GPU most of a minute; package device runs it whole")
+					}
+					model := config.Model{Name: "m", Version: 1, Path: c.Path, Split: config.SplitLayers, Parts: 2, MaxBatch: 5, Sample: "last set"}
+					cfg := &config.Config{Devices: devices, Models: []config.Model{model}}
+					// The sample bounds each axis, as a software GPU would take minutes to warm up at the default size.
+					sample := func(string) (map[string]tensor.Tensor, error) { return c.Sets[len(c.Sets)-1].Inputs, nil }
+					draft, err := fleet.Prepare(t.Context(), cfg, fleet.Options{Log: slog.New(slog.DiscardHandler), Sample: sample})
+					if err != nil {
+						t.Fatal(err)
+					}
+					f, err := draft.Start(t.Context())
+					if err != nil {
+						t.Fatal(err)
+					}
+					defer f.Close()
+					m := f.Models()[0]
+					if parts := m.Plan.Parts; len(parts) != 2 || parts[0].Device == parts[1].Device {
+						t.Fatalf("its parts are %+v", parts)
+					}
+					for _, set := range c.Sets {
+						c.Check(t, set, answers(t, m, set.Inputs))
+					}
+				})
+			}
+		})
+	}
+}
