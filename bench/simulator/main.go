@@ -5,18 +5,19 @@
 package main
 
 import (
-	"encoding/json"
+	"cmp"
+	"context"
 	"flag"
 	"fmt"
 	"log"
 	"math"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/tenon/tenon/internal/config"
+	"github.com/tenon/tenon/internal/hardware"
 	"github.com/tenon/tenon/internal/onnx"
 	"github.com/tenon/tenon/internal/onnx/onnxtest"
 	"github.com/tenon/tenon/internal/report"
@@ -28,7 +29,7 @@ const tolerance = 0.25
 var (
 	program  = flag.String("tenon", "tenon", "the `program` to run")
 	mode     = flag.String("mode", "packed", "packed or time-slice")
-	duration = flag.Duration("duration", 10*time.Second, "of each stretch of load")
+	duration = flag.Duration("duration", 30*time.Second, "of each stretch of load")
 	rounds   = flag.Int("rounds", 3, "at each load; the median is judged, as a virtual core's speed swings")
 )
 
@@ -46,7 +47,7 @@ func run() error {
 	}
 	defer os.RemoveAll(dir)
 	mix := &config.Config{}
-	for _, layers := range []int{1, 2, 3} {
+	for _, layers := range []int{3, 4, 6} {
 		m := config.Model{Name: fmt.Sprint("encoder-", layers), SLO: time.Second, Rate: 1, MaxBatch: 2}
 		m.Path = filepath.Join(dir, m.Name+".onnx")
 		if err := onnxtest.Encoder(layers, 128, 4, onnx.Fixed(128)).Save(m.Path); err != nil {
@@ -54,11 +55,11 @@ func run() error {
 		}
 		mix.Models = append(mix.Models, m)
 	}
-	table, misses := report.Table{Header: []string{"Load", "Model", "Predicted p99", "Measured p99", "Median ratio", "Least", "Most"}}, 0
+	table, misses := report.Table{Header: []string{"Load", "Model", "Predicted p99", "Measured p99", "Median ratio", "Least", "Most", "Requests"}}, 0
 	for _, load := range []float64{0.3, 0.7} {
 		results := make([][]share.ModelPlan, len(mix.Models))
 		for range *rounds {
-			models, err := round(dir, mix, load)
+			models, err := round(mix, load)
 			if err != nil {
 				return err
 			}
@@ -67,13 +68,13 @@ func run() error {
 			}
 		}
 		for _, got := range results {
-			slices.SortFunc(got, func(a, b share.ModelPlan) int { return int(1e6 * (ratio(a) - ratio(b))) })
+			slices.SortFunc(got, func(a, b share.ModelPlan) int { return cmp.Compare(ratio(a), ratio(b)) })
 			m := got[len(got)/2]
 			if math.Abs(ratio(m)-1) > tolerance {
 				misses++
 			}
 			table.Add(report.Percent(load), m.Name, fmt.Sprintf("%.1f ms", m.PredictedP99), fmt.Sprintf("%.1f ms", m.P99),
-				fmt.Sprintf("%.2f", ratio(m)), fmt.Sprintf("%.2f", ratio(got[0])), fmt.Sprintf("%.2f", ratio(got[len(got)-1])))
+				fmt.Sprintf("%.2f", ratio(m)), fmt.Sprintf("%.2f", ratio(got[0])), fmt.Sprintf("%.2f", ratio(got[len(got)-1])), fmt.Sprint(m.Requests))
 		}
 	}
 	if table.Print(os.Stdout); misses > 0 {
@@ -85,45 +86,44 @@ func run() error {
 func ratio(m share.ModelPlan) float64 { return m.PredictedP99 / m.P99 }
 
 // round times the models briefly, gives them equal rates that add up to the load, and measures.
-func round(dir string, mix *config.Config, load float64) ([]share.ModelPlan, error) {
-	for i := range mix.Models {
-		mix.Models[i].Rate = 10
-	}
-	if _, err := measure(dir, mix, time.Second); err != nil {
-		return nil, err
-	}
-	profiles, err := share.ReadProfiles(filepath.Join(dir, "profiles.csv"))
+func round(mix *config.Config, load float64) ([]share.ModelPlan, error) {
+	setRates(mix, 10)
+	brief, err := measure(mix, 2*time.Second)
 	if err != nil {
 		return nil, err
 	}
 	var all time.Duration
 	for _, m := range mix.Models {
-		all += profiles[share.Where{Model: m.Name, GPU: "cpu", Profile: "1-core", Batch: 1}].Mean
+		all += brief.Profiles[share.Where{Model: m.Name, GPU: "cpu", Profile: "1-core", Batch: 1}].Mean
 	}
-	for i := range mix.Models {
-		mix.Models[i].Rate = load / all.Seconds()
-	}
-	return measure(dir, mix, *duration)
-}
-
-func measure(dir string, mix *config.Config, duration time.Duration) ([]share.ModelPlan, error) {
-	if err := os.WriteFile(filepath.Join(dir, config.FileName), mix.Marshal(dir), 0o600); err != nil {
-		return nil, err
-	}
-	cmd := exec.Command(*program, "share", dir, "--measure", "--device", "cpu:0", "--modes", *mode,
-		"--duration", duration.String(), "--out", dir, "--json", "--quiet")
-	cmd.Stderr = os.Stderr
-	out, err := cmd.Output()
+	setRates(mix, load/all.Seconds())
+	result, err := measure(mix, *duration)
 	if err != nil {
-		return nil, err
-	}
-	var result share.Result
-	if err := json.Unmarshal(out, &result); err != nil {
 		return nil, err
 	}
 	plan := result.Hardware[0].Modes[0]
 	if plan.GPUs != 1 {
-		return nil, fmt.Errorf("the mix was spread over %d devices: the core's speed changed too much", plan.GPUs)
+		return nil, fmt.Errorf("the mix was planned for %d devices, not 1: the core's speed changed too much", plan.GPUs)
 	}
 	return plan.Models, nil
+}
+
+func setRates(mix *config.Config, rate float64) {
+	for i := range mix.Models {
+		mix.Models[i].Rate = rate
+	}
+}
+
+func measure(mix *config.Config, duration time.Duration) (*share.Result, error) {
+	core, err := share.Here([]hardware.Spec{{Kind: hardware.CPU, Cores: []int{0}}})
+	if err != nil {
+		return nil, err
+	}
+	only, err := share.ParseMode(*mode)
+	if err != nil {
+		return nil, err
+	}
+	return share.Compare(context.Background(), mix, share.Options{
+		Venues: core, Modes: []share.Mode{only}, Measure: true, NoFloods: true, Program: *program, Duration: duration,
+	})
 }

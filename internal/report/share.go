@@ -86,7 +86,7 @@ func modesTable(h share.Hardware, title string) Table {
 			t.AddToned(Muted, string(p.Mode), "-", "-", "-", "-", "-", p.Reason)
 			continue
 		}
-		tone, layout, fewest := Plain, layoutOf(h, p), fmt.Sprintf("%d or more", p.Bound)
+		tone, layout, fewest := Plain, layoutOf(p), fmt.Sprintf("%d or more", p.Bound)
 		if p.Optimal {
 			fewest = "optimal"
 		}
@@ -109,7 +109,7 @@ func marked(text string, met bool, refused float64) string {
 	case met:
 		return text
 	case refused > 0.01:
-		return fmt.Sprintf("%s, %s refused", text, Percent(refused))
+		return fmt.Sprintf("%.1f%% refused", 100*refused)
 	}
 	return text + " late"
 }
@@ -122,7 +122,7 @@ func againstSLO(p99, slo float64) string {
 }
 
 // layoutOf sums up how a plan uses its devices.
-func layoutOf(h share.Hardware, p share.Plan) string {
+func layoutOf(p share.Plan) string {
 	switch p.Mode {
 	case share.MIG:
 		var parts []string
@@ -132,20 +132,20 @@ func layoutOf(h share.Hardware, p share.Plan) string {
 		return strings.Join(parts, ", ")
 	case share.TimeSlice:
 		if p.Replicas > 1 {
-			return fmt.Sprintf("%d processes on %s", p.Replicas, upToEach(p.GPUs, h))
+			return onEach(p, fmt.Sprintf("%d processes", p.Replicas))
 		}
 	case share.Packed:
 		most := slices.MaxFunc(p.Processes, func(a, b share.Process) int { return len(a.Models) - len(b.Models) })
-		return fmt.Sprintf("%s on %s", unit.Plural(len(most.Models), "model"), upToEach(p.GPUs, h))
+		return onEach(p, unit.Plural(len(most.Models), "model"))
 	}
 	return "a model on each"
 }
 
-func upToEach(gpus int, h share.Hardware) string {
-	if gpus == 1 {
-		return h.Count(1)
+func onEach(p share.Plan, most string) string {
+	if p.GPUs == 1 {
+		return most
 	}
-	return "each, at most"
+	return "up to " + most + " on each"
 }
 
 // byNearness orders models from the nearest to its SLO beside a flood to the furthest.

@@ -54,7 +54,7 @@ func TestALateModelIsCalledLateInWords(t *testing.T) {
 	got := strings.Join(strings.Fields(out.String()), " ")
 	for _, want := range []string{
 		"mig - - - - - T4 cannot be partitioned",
-		"time-slice 3 2 or more 4.00 ms of 10.0 ms 80.0 ms of 10.0 ms late measured 4 processes on each",
+		"time-slice 3 2 or more 4.00 ms of 10.0 ms 80.0 ms of 10.0 ms late measured up to 4 processes on each",
 		"a 10.0 ms 1 4.00 ms 80.0 ms late b 3.00 ms 70.0 ms 1,200",
 	} {
 		if !strings.Contains(got, want) {

@@ -33,6 +33,7 @@ type Options struct {
 	Measure  bool
 	Program  string        // the tenon binary to start
 	Duration time.Duration // of each quiet or noisy stretch
+	NoFloods bool          // measure only the quiet stretch, whose figures then stand for both
 }
 
 // Compare finds the best plan of each mode at each venue. A mix that no mode can serve is a
@@ -63,7 +64,7 @@ func Compare(ctx context.Context, cfg *config.Config, opts Options) (*Result, er
 	if opts.Measure {
 		for _, v := range opts.Venues {
 			if err := x.timeRuns(ctx, v, opts); err != nil {
-				return nil, err
+				return nil, cmp.Or(ctx.Err(), err)
 			}
 		}
 		r.Profiles = maps.Clone(x.profiles)
@@ -71,7 +72,7 @@ func Compare(ctx context.Context, cfg *config.Config, opts Options) (*Result, er
 	for _, v := range opts.Venues {
 		h, err := x.compare(ctx, v, opts, r)
 		if err != nil {
-			return nil, err
+			return nil, cmp.Or(ctx.Err(), err)
 		}
 		r.Hardware = append(r.Hardware, h)
 	}

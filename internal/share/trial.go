@@ -128,7 +128,7 @@ func (t *trial) runWave(ctx context.Context, plan *Plan, wave []group) (quiet, n
 			floods = append(floods, i)
 		}
 	}
-	if plan.Mode == Dedicated || len(callers) == 1 {
+	if t.NoFloods || plan.Mode == Dedicated || len(callers) == 1 {
 		floods = nil
 	} else if len(floods) == 1 { // the first needs a neighbour too
 		floods = append(floods, 1)
