@@ -28,7 +28,8 @@ func cards(budgets ...int64) (devices []hardware.Device) {
 }
 
 func (r Request) with(cfg config.Model) Request {
-	r.Config, r.Config.Name = cfg, r.Config.Name
+	cfg.Name = r.Config.Name
+	r.Config = cfg
 	return r
 }
 

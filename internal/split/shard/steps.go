@@ -120,7 +120,7 @@ func (a *assembler) step(ops []*op, last bool) (program.Step, *cost.Profile, err
 			d.graph.Values = slices.DeleteFunc(d.graph.Values, func(inside *onnx.Value) bool { return inside.Name == v.Name })
 		}
 	}
-	d.Step.Model = a.Model.With(d.graph)
+	d.Model = a.Model.With(d.graph)
 	return d.Step, &cost.Profile{Axes: a.profile.Axes, Tensors: a.tensors, Nodes: d.work, Loose: a.profile.Loose}, d.err
 }
 
