@@ -99,6 +99,9 @@ func opCases() (cases []opCase) {
 		op("Pad", dims{-3, 4}, vector(2, 3), "", vector(1), text("mode", "reflect")),
 		op("Pad", dims{-3, 4}, vector(1, 2, 0, 1), text("mode", "edge")),
 		op("Pad", dims{-3, 4}, vector(0, 2, 0, 1), text("mode", "wrap")),
+		op("DepthToSpace", dims{-2, 8, 2, -3}, num("blocksize", 2), text("mode", "CRD")),
+		op("DepthToSpace", dims{2, 8, 2, 1}, num("blocksize", 2)),
+		op("SpaceToDepth", dims{-2, 2, 2, 4}, num("blocksize", 2)),
 		op("Tile", dims{-3, 2}, vector(2, 3)),
 		op("Trilu", dims{-2, 3, 4}, tensor.Scalar[int64](1), num("upper", 0)),
 

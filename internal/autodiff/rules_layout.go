@@ -118,6 +118,17 @@ func tile(c *call) string {
 	return g
 }
 
+func depthToSpace(c *call) string {
+	block := c.n.Int("blocksize", 1)
+	g := c.op("SpaceToDepth", c.g, onnx.Int("blocksize", block))
+	if c.n.Text("mode", "DCR") == "DCR" {
+		return g
+	}
+	// PixelShuffle has the block's place within each channel, where SpaceToDepth has it outside.
+	apart := c.reshape(g, c.join(c.ints(0, block*block), c.sizes(c.y, 1, 2), c.ints(-1)))
+	return c.like(c.transpose(apart, 0, 2, 1, 3), c.x)
+}
+
 // positions counts along one axis of the input. An operator that only picks elements, applied to
 // this, tells where each came from.
 func (c *call) positions(axis int) string { return c.count(c.sizes(c.x, axis, axis+1)) }

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/tenon/tenon/internal/autodiff"
@@ -13,6 +15,7 @@ import (
 	"github.com/tenon/tenon/internal/onnx"
 	"github.com/tenon/tenon/internal/onnx/onnxtest"
 	"github.com/tenon/tenon/internal/tensor"
+	"github.com/tenon/tenon/internal/testenv"
 )
 
 // dims is an operand that has a gradient. A negative size is also tried as a dynamic axis.
@@ -204,5 +207,18 @@ func TestRepeatedIndicesLoseNothingOnSeveralThreads(t *testing.T) {
 		if err := tensor.Compare(r.state(t, "weight")["table.weight"], want, 0, 0); err != nil {
 			t.Fatal(err)
 		}
+	}
+}
+
+func TestTheGuideListsEveryRule(t *testing.T) {
+	_, table, _ := strings.Cut(string(must(os.ReadFile(testenv.Root(t, "docs", "training.md")))(t)), "| Kind | Operators |\n| --- | --- |\n")
+	var listed []string
+	for line := range strings.Lines(table) {
+		if cells := strings.Split(line, "|"); len(cells) == 4 {
+			listed = append(listed, strings.Split(strings.TrimSpace(cells[2]), ", ")...)
+		}
+	}
+	if slices.Sort(listed); !slices.Equal(listed, autodiff.Operators()) {
+		t.Errorf("the guide has %v\nand the rules are %v", listed, autodiff.Operators())
 	}
 }

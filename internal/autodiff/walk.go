@@ -1,6 +1,7 @@
 package autodiff
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -61,7 +62,9 @@ func (t *tape) walk(nodes []*onnx.Node) (stuck []unsupported) {
 
 func (t *tape) pass(n *onnx.Node) error {
 	r, ok := ruleFor(n)
-	if !ok {
+	if n.Is("Loop") {
+		return errors.New("there is no gradient for Loop (if it is an EmbeddingBag, export an Embedding and a sum instead)")
+	} else if !ok {
 		return fmt.Errorf("there is no gradient for %s", n.Op)
 	}
 	for _, name := range slices.Concat(n.Inputs, n.Outputs) {
