@@ -101,8 +101,9 @@ func fromConda(ctx context.Context, client, home string) error {
 	if err := os.RemoveAll(prefix); err != nil {
 		return err
 	}
-	err := run(ctx, home, client, "create", "--yes", "--quiet", "--prefix", prefix,
-		"--override-channels", "--channel", "conda-forge", "onnxruntime="+Version+"=*cpu*")
+	// A mirror may lack the pinned version's CPU build, so the newest one up to it will do.
+	spec := fmt.Sprintf("onnxruntime >=1.%d,<=%s *cpu*", oldestMinor, Version)
+	err := run(ctx, home, client, "create", "--yes", "--prefix", prefix, "--override-channels", "--channel", "conda-forge", spec)
 	if err != nil {
 		return err
 	}

@@ -142,7 +142,7 @@ func (f Finder) install(ctx context.Context, home string) (Library, error) {
 	}
 	var failures []string
 	for _, client := range clients {
-		f.Log.Info("installing ONNX Runtime "+Version+", once", "with", client, "into", home)
+		f.Log.Info("installing ONNX Runtime, once", "with", client, "into", home)
 		err := f.fetch(ctx, client, home)
 		if library, ok := f.cached(home); err == nil && ok {
 			return library, nil

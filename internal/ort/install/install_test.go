@@ -80,9 +80,9 @@ func (m *machine) npm(library string) {
 	m.client("npm", fmt.Sprintf("cp '%s' onnxruntime-node-%s.tgz", m.write("registry.tgz", packed.String()), Version))
 }
 
-// conda is a client whose fifth argument is the prefix.
+// conda is a client whose fourth argument is the prefix.
 func (m *machine) conda(name, ending string) {
-	m.client(name, `d="$5/lib/python3.14/site-packages/onnxruntime/capi"; mkdir -p "$d"; echo conda > "$d/libonnxruntime.so.1.30.0"; `+ending)
+	m.client(name, `d="$4/lib/python3.14/site-packages/onnxruntime/capi"; mkdir -p "$d"; echo conda > "$d/libonnxruntime.so.1.30.0"; `+ending)
 }
 
 func (m *machine) calls() []string {
@@ -277,6 +277,7 @@ func TestRealClientsInstallALibrary(t *testing.T) {
 		if err != nil || !ok {
 			t.Fatalf("%s: %v", client, err)
 		}
+		t.Log(client, "installed", filepath.Base(library.Path))
 		if output, err := exec.Command("ldd", library.Path).CombinedOutput(); err != nil || bytes.Contains(output, []byte("not found")) {
 			t.Errorf("%s: %v\n%s", client, err, output)
 		}
