@@ -79,24 +79,29 @@ func run(duration time.Duration, rate float64, every time.Duration) error {
 		err = group.Wait()
 	}
 	serverLog, exit := server.Stop()
-	if err = errors.Join(err, exit); err != nil || strings.Contains(serverLog, "error:") {
-		return errors.Join(err, errors.New(serverLog))
+	for line := range strings.Lines(serverLog) {
+		if strings.HasPrefix(line, "error:") || strings.HasPrefix(line, "tenon:") || strings.Contains(line, "panic") {
+			exit = errors.Join(exit, errors.New(strings.TrimSpace(line)))
+		}
+	}
+	if err != nil {
+		return errors.Join(err, exit)
 	}
 	fmt.Printf("%s requests and %d reloads; %d failed, %d were refused\n\n",
 		unit.Count(int64(result.Sent)), strings.Count(serverLog, "\nloaded"), result.Failed, result.Refused)
-	return judge(result, floors, duration)
+	return errors.Join(judge(result, floors, duration), exit)
 }
 
-// publish writes a version of the model and removes the one before. All versions have the same weights.
+// publish adds a version of the model, whole or not at all, as a reload may be reading the folder. All have the same weights.
 func publish(model string, version int) error {
-	folder := filepath.Join(model, strconv.Itoa(version))
-	if err := os.MkdirAll(folder, 0o755); err != nil {
+	draft := filepath.Join(model, "draft")
+	if err := os.MkdirAll(draft, 0o755); err != nil {
 		return err
 	}
-	if err := onnxtest.Encoder(2, 64, 2, onnx.Dynamic("sequence")).Save(filepath.Join(folder, "model.onnx")); err != nil {
+	if err := onnxtest.Encoder(2, 64, 2, onnx.Dynamic("sequence")).Save(filepath.Join(draft, "model.onnx")); err != nil {
 		return err
 	}
-	return os.RemoveAll(filepath.Join(model, strconv.Itoa(version-1)))
+	return os.Rename(draft, filepath.Join(model, strconv.Itoa(version)))
 }
 
 func reload(ctx context.Context, server *child.Server, model string, count int, every time.Duration) error {

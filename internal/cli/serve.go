@@ -168,10 +168,10 @@ func (s *service) await(ctx context.Context, hangups <-chan os.Signal) error {
 		case err := <-s.Failed():
 			return err
 		case <-hangups:
-			if err := errors.Join(s.ReloadSecrets(), s.repository.Reload(ctx)); err != nil {
-				slog.Error("reloading: " + err.Error())
-			} else {
+			if err := errors.Join(s.ReloadSecrets(), s.repository.Reload(ctx)); err == nil {
 				slog.Info("reloaded")
+			} else if ctx.Err() == nil { // one that SIGTERM cut short is no failure
+				slog.Error("reloading: " + err.Error())
 			}
 		}
 	}

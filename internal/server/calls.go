@@ -156,7 +156,7 @@ func (s *Server) index(request *pb.IndexRequest) (*pb.IndexReply, error) {
 }
 
 // action is Backend.Load or Backend.Unload.
-type action func(backend Backend, ctx context.Context, name string) error //nolint:revive // a method's receiver comes before its context
+type action func(backend Backend, ctx context.Context, name string) error
 
 // control loads or unloads a model. A load goes on if its client gives up, as one may take minutes.
 func (s *Server) control(act action, request *pb.ControlRequest) error {
