@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -22,6 +23,7 @@ import (
 	"github.com/tenon/tenon/internal/onnx"
 	"github.com/tenon/tenon/internal/onnx/onnxtest"
 	"github.com/tenon/tenon/internal/tensor"
+	"github.com/tenon/tenon/internal/testenv"
 )
 
 // over describes a run of a model over arrays, on one core, to a .npy file.
@@ -145,6 +147,22 @@ func TestAnInterruptedRunLeavesNoFile(t *testing.T) {
 	_, err := Run(ctx, o)
 	if left, _ := os.ReadDir(filepath.Dir(o.Out)); !errors.Is(err, context.Canceled) || len(left) != 1 {
 		t.Errorf("error %v, files %v", err, left)
+	}
+}
+
+// An alarm is a day that scores above 95% of the days, as filled with medians.
+func TestThePlantsAlarmsDependOnHowGapsAreFilled(t *testing.T) {
+	days := func(fill string) []float64 {
+		o := over(t, onnxtest.CorpusCase(t, "plant-autoencoder-int8").Path, nil)
+		path := testenv.Shared(t, "corpus", "data", "water", "water-treatment.data")
+		o.Data, o.Outputs = dataset.Options{Paths: []string{path}, NoHeader: true, Ignore: []string{"1"}, Fill: []string{fill}}, []string{"score"}
+		got, _ := scores(t, o)
+		return slices.Sorted(slices.Values(got.Floats()))
+	}
+	medians, zeros := days("median"), days("0")
+	quiet, _ := slices.BinarySearch(zeros, medians[527-27])
+	if alarms := len(zeros) - quiet; len(zeros) != 527 || alarms < 155 || alarms > 161 { // int8 kernels differ a little by CPU
+		t.Errorf("filling with 0 turns 27 alarms into %d in %d days, want 158 in 527", alarms, len(zeros))
 	}
 }
 

@@ -47,10 +47,10 @@ func damaged(err error) error {
 	return fmt.Errorf("the image is damaged or cut short (%s)", err.Error())
 }
 
-// decode may shrink the picture, as long as both sides keep least pixels.
-func decode(data []byte, least int) (bitmap, error) {
+// decode may leave out detail that is lost anyway in shrinking to size pixels a side.
+func decode(data []byte, size int) (bitmap, error) {
 	if t := loadTurbo(); t != nil && isJPEG(data) {
-		if b, ok := t.read(data, least); ok {
+		if b, ok := t.read(data, size); ok {
 			return b, nil
 		}
 	}

@@ -138,7 +138,7 @@ func TestTurboAgreesWithGosDecoder(t *testing.T) {
 			t.Fatalf("byte %d is %d, want %d", i, got.pixels[i], want.pixels[i])
 		}
 	}
-	if small, _ := loadTurbo().read(waves(), 24); small.width != 40 || small.height != 24 {
+	if small, _ := loadTurbo().read(waves(), 12); small.width != 40 || small.height != 24 {
 		t.Errorf("shrunk to %d x %d, want 40 x 24", small.width, small.height)
 	}
 }

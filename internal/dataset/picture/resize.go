@@ -1,58 +1,25 @@
 package picture
 
-/*
-#cgo CFLAGS: -O3
-#include <stdint.h>
-
-// The two inner loops are in C because its compilers vectorise them, which makes resizing several
-// times faster. In Go they cost more than decoding the JPEG.
-
-// blend_rows weighs taps rows of n bytes into one. Weights and sums are fractions of 2^16.
-static void blend_rows(float *restrict line, uint16_t *restrict sums, const uint8_t *restrict rows, long n, const uint16_t *weights, int taps) {
-	for (long i = 0; i < n; i++) sums[i] = 0;
-	for (int tap = 0; tap < taps; tap++, rows += n) {
-		uint16_t weight = weights[tap];
-		if (weight == 0) continue;
-		for (long i = 0; i < n; i++) sums[i] += (uint32_t)(uint16_t)(rows[i] << 8) * weight >> 16;
-	}
-	for (long i = 0; i < n; i++) line[i] = sums[i] * (1.0f / 256);
-}
-
-typedef float pixel __attribute__((vector_size(16), aligned(4)));
-typedef int32_t levels __attribute__((vector_size(16), aligned(4)));
-
-// blend_columns weighs taps pixels of the line into each of n, rounded to whole levels.
-static void blend_columns(int32_t *out, const float *line, long n, const int32_t *first, const float *weights, int taps) {
-	for (long x = 0; x < n; x++, weights += taps) {
-		const pixel *from = (const pixel *)line + first[x];
-		pixel sum = {0.5f, 0.5f, 0.5f, 0.5f};
-		for (int tap = 0; tap < taps; tap++) sum += from[tap] * weights[tap];
-		((levels *)out)[x] = __builtin_convertvector(sum, levels);
-	}
-}
-*/
+// #cgo CFLAGS: -O3
+// #include "resize.h"
 import "C"
 
-import "math"
+import (
+	"errors"
+	"math"
+	"runtime"
+)
 
 // window is a part of a picture, in pixels.
 type window struct{ left, top, width, height float64 }
 
-// filter is a bilinear filter along one axis. It widens as it shrinks, as Pillow's and
+// newFilter is a bilinear filter along one axis. It widens as it shrinks, as Pillow's and
 // torchvision's do, so that no pixel is skipped.
-type filter struct {
-	taps    int
-	first   []C.int32_t // for each output, its first input
-	weights []C.float   // for each output, taps of them
-	fixed   []C.uint16_t
-}
-
-func newFilter(inputs int, start, length float64, outputs int) filter {
+func newFilter(pins *runtime.Pinner, inputs int, start, length float64, outputs int) C.resize_filter {
 	scale := length / float64(outputs)
 	radius := max(1, scale)
 	taps := min(inputs, int(math.Ceil(2*radius)))
-	f := filter{taps, make([]C.int32_t, outputs), make([]C.float, outputs*taps), make([]C.uint16_t, outputs*taps)}
-	running := make([]float64, taps)
+	firsts, weights, running := make([]C.int32_t, outputs), make([]C.uint16_t, outputs*taps), make([]float64, taps)
 	for out := range outputs {
 		centre := start + (float64(out)+0.5)*scale
 		first, total := min(max(0, int(math.Floor(centre-radius+0.5))), inputs-taps), 0.0
@@ -64,26 +31,34 @@ func newFilter(inputs int, start, length float64, outputs int) filter {
 		given := 0
 		for tap, sum := range running {
 			upTo := int(sum/total*math.MaxUint16 + 0.5)
-			f.fixed[out*taps+tap], f.weights[out*taps+tap] = C.uint16_t(upTo-given), C.float(upTo-given)/math.MaxUint16
-			given = upTo
+			weights[out*taps+tap], given = C.uint16_t(upTo-given), upTo
 		}
-		f.first[out] = C.int32_t(first)
+		firsts[out] = C.int32_t(first)
 	}
-	return f
+	pins.Pin(&firsts[0])
+	pins.Pin(&weights[0])
+	return C.resize_filter{outputs: C.int(outputs), taps: C.int(taps), first: &firsts[0], weights: &weights[0]}
 }
 
-// pixel is the levels of red, green and blue, from 0 to 255, and one that is ignored.
-type pixel [4]int32
-
-// resize scales a window of b to width x height, and gives emit each row from the top.
-func resize(b bitmap, from window, width, height int, emit func(y int, row []pixel)) {
-	across, down := newFilter(b.width, from.left, from.width, width), newFilter(b.height, from.top, from.height, height)
-	stride := 4 * b.width
-	line, sums, row := make([]C.float, stride), make([]C.uint16_t, stride), make([]pixel, width)
-	for y, first := range down.first {
-		rows := b.pixels[int(first)*stride:][:down.taps*stride]
-		C.blend_rows(&line[0], &sums[0], (*C.uint8_t)(&rows[0]), C.long(stride), &down.fixed[y*down.taps], C.int(down.taps))
-		C.blend_columns((*C.int32_t)(&row[0][0]), &line[0], C.long(width), &across.first[0], &across.weights[0], C.int(across.taps))
-		emit(y, row)
+// resize fills out, which has Shape's elements, from a window of b.
+func (t *Transform) resize(out []float32, b bitmap, from window, flip bool) error {
+	width, channels := C.long(t.width), C.long(t.channels)
+	layout := C.resize_layout{channels: C.int(channels), across: channels, down: width * channels, channel: 1}
+	if t.planar {
+		layout.across, layout.down, layout.channel = 1, width, width*C.long(t.height)
 	}
+	if flip {
+		layout.origin, layout.across = (width-1)*layout.across, -layout.across
+	}
+	for c := range t.channels {
+		layout.scale[c], layout.bias[c] = C.float(t.scale[c]), C.float(t.bias[c])
+	}
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	across, down := newFilter(&pins, b.width, from.left, from.width, t.width), newFilter(&pins, b.height, from.top, from.height, t.height)
+	pixels, values := b.pixels[:4*b.width*b.height], out[:t.width*t.height*t.channels]
+	if C.resize_picture((*C.uint8_t)(&pixels[0]), C.long(b.width), across, down, layout, (*C.float)(&values[0])) == 0 {
+		return errors.New("there is no memory to resize the image")
+	}
+	return nil
 }

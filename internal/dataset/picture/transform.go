@@ -48,7 +48,7 @@ type Transform struct {
 
 	width, height, channels int
 	planar, crop            bool
-	levels                  [3][256]float32 // by channel, what each level becomes
+	scale, bias             [3]float64 // by channel, from levels to values
 }
 
 // NewTransform fits the options to an input of rank 4. A side that the model leaves open is first's.
@@ -111,17 +111,14 @@ func (t *Transform) setLevels(o Options, input tensor.Spec) error {
 		}
 	}
 	for c := range t.channels {
-		for level := range t.levels[c] {
-			t.levels[c][level] = float32((float64(level)/top - mean[c%len(mean)]) / std[c%len(std)])
-		}
+		t.scale[c], t.bias[c] = 1/top/std[c%len(std)], -mean[c%len(mean)]/std[c%len(std)]
 	}
 	return nil
 }
 
 // Apply decodes a picture into out, which has Shape's elements. random is used only to augment.
 func (t *Transform) Apply(out tensor.Tensor, data []byte, augment Augment, random *rand.Rand) error {
-	// Shrinking while decoding stops at twice the size, where it is hard to tell from the filter's.
-	b, err := decode(data, 2*max(t.width, t.height))
+	b, err := decode(data, max(t.width, t.height))
 	if err != nil {
 		return err
 	}
@@ -133,12 +130,9 @@ func (t *Transform) Apply(out tensor.Tensor, data []byte, augment Augment, rando
 		values = tensor.View[float32](tensor.Tensor{Data: buffer})
 	}
 	flip := augment.Flip && random.IntN(2) == 1
-	resize(b, t.window(b, augment.Crop, random), t.width, t.height, func(y int, row []pixel) {
-		if flip {
-			slices.Reverse(row)
-		}
-		t.store(values, y, row)
-	})
+	if err := t.resize(values, b, t.window(b, augment.Crop, random), flip); err != nil {
+		return err
+	}
 	if out.Type != tensor.Float32 {
 		for i, v := range values {
 			out.SetFloat(i, float64(v))
@@ -160,27 +154,4 @@ func (t *Transform) window(b bitmap, jitter bool, random *rand.Rand) window {
 	}
 	w.left, w.top = x*(width-w.width), y*(height-w.height)
 	return w
-}
-
-func (t *Transform) store(out []float32, y int, row []pixel) {
-	levels, at := &t.levels, y*t.width
-	switch plane := t.width * t.height; {
-	case t.channels == 1:
-		for x := range row {
-			p := &row[x] // to ITU-R 601 luma
-			out[at+x] = levels[0][(299*p[0]+587*p[1]+114*p[2]+500)/1000]
-		}
-	case t.planar:
-		red, green, blue := out[at:][:len(row)], out[plane+at:][:len(row)], out[2*plane+at:][:len(row)]
-		for x := range row {
-			p := &row[x]
-			red[x], green[x], blue[x] = levels[0][byte(p[0])], levels[1][byte(p[1])], levels[2][byte(p[2])]
-		}
-	default:
-		for x := range row {
-			p := &row[x]
-			to := out[3*(at+x):][:3]
-			to[0], to[1], to[2] = levels[0][byte(p[0])], levels[1][byte(p[1])], levels[2][byte(p[2])]
-		}
-	}
 }

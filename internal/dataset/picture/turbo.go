@@ -19,9 +19,9 @@ static int turbo_size(void *f, void *handle, const unsigned char *jpeg, unsigned
 	return ((header_fn)f)(handle, jpeg, n, width, height, &subsampling, &colours);
 }
 
-static int turbo_decode(void *f, void *handle, const unsigned char *jpeg, unsigned long n, unsigned char *out, int width, int height) {
-	const int rgbx = 2, packed_rows = 0, no_flags = 0;
-	return ((decode_fn)f)(handle, jpeg, n, out, width, packed_rows, height, rgbx, no_flags);
+static int turbo_decode(void *f, void *handle, const unsigned char *jpeg, unsigned long n, unsigned char *out, int width, int height, int flags) {
+	const int rgbx = 2, packed_rows = 0;
+	return ((decode_fn)f)(handle, jpeg, n, out, width, packed_rows, height, rgbx, flags);
 }
 */
 import "C"
@@ -65,9 +65,9 @@ func symbol(library unsafe.Pointer, name string) unsafe.Pointer {
 // Turbo reports whether JPEGs go through libjpeg-turbo.
 func Turbo() bool { return loadTurbo() != nil }
 
-// read decodes a JPEG, shrunk by up to 8 as it goes while both sides stay at least least pixels.
+// read decodes a JPEG, shrunk by up to 8 as it goes while both sides stay twice the size wanted.
 // It is not ok on any fault or warning, and leaves the judgement to Go's decoder.
-func (t *turbo) read(jpeg []byte, least int) (_ bitmap, ok bool) {
+func (t *turbo) read(jpeg []byte, wanted int) (_ bitmap, ok bool) {
 	handle := C.turbo_open(t.open)
 	if handle == nil {
 		return bitmap{}, false
@@ -79,10 +79,16 @@ func (t *turbo) read(jpeg []byte, least int) (_ bitmap, ok bool) {
 		return bitmap{}, false
 	}
 	shrink := 1
-	for shrink < 8 && int(min(w, h))/(2*shrink) >= least {
+	for shrink < 8 && int(min(w, h))/(2*shrink) >= 2*wanted {
 		shrink *= 2
 	}
 	b := bitmap{width: (int(w) + shrink - 1) / shrink, height: (int(h) + shrink - 1) / shrink}
 	b.pixels = feed.Buffer(4 * b.width * b.height)
-	return b, C.turbo_decode(t.decode, handle, data, size, (*C.uchar)(&b.pixels[0]), C.int(b.width), C.int(b.height)) == 0
+	// Colour is stored at half size, and smoothing it up only to shrink it again is wasted.
+	const fastUpsample = 256
+	var flags C.int
+	if 2*min(b.width, b.height) >= 3*wanted {
+		flags = fastUpsample
+	}
+	return b, C.turbo_decode(t.decode, handle, data, size, (*C.uchar)(&b.pixels[0]), C.int(b.width), C.int(b.height), flags) == 0
 }
