@@ -18,14 +18,14 @@ import (
 const (
 	mostRows  = 16384
 	mostBytes = 32 * unit.MiB // of inputs and outputs
-	longest   = 200 * time.Millisecond
 	// fewestBatches keep the reading of small data overlapped with its computing.
 	fewestBatches = 8
 )
 
 const (
 	// handOver is about what a run costs apart from its arithmetic.
-	handOver = 30 * time.Microsecond
+	handOver          = 30 * time.Microsecond
+	shortRun, longRun = 40 * time.Millisecond, 200 * time.Millisecond
 	// A smaller batch is taken if it is this near the fastest.
 	nearBest = 1.05
 	// Sizes are timed, down to an eighth of the largest, only for data of this many batches or more.
@@ -107,10 +107,16 @@ func (j *job) ceiling(limit int) int {
 		most = min(most, max(32, int(total/fewestBatches)))
 	}
 	rows := 1
-	for 2*rows <= most && j.batchBytes(2*rows) <= mostBytes && (j.estimate(2*rows) <= longest || j.estimatedGain(rows) > nearBest) {
+	for 2*rows <= most && j.batchBytes(2*rows) <= mostBytes && j.worthDoubling(rows) {
 		rows *= 2
 	}
 	return rows
+}
+
+// worthDoubling asks more of a batch the longer it takes, since a run starts and ends a batch late.
+func (j *job) worthDoubling(rows int) bool {
+	took, gain := j.estimate(2*rows), j.estimatedGain(rows)
+	return took <= shortRun || took <= longRun && gain > 1.01 || gain > nearBest
 }
 
 func (j *job) batchBytes(rows int) (n int64) {

@@ -18,7 +18,7 @@ import (
 const groupBytes = 16 * unit.MiB
 
 type columnar struct {
-	writer  *pq.Writer
+	writer  *pq.GenericWriter[any]
 	columns []column
 	values  []pq.Value
 	held    int64
@@ -47,7 +47,7 @@ func (p *columnar) start(w io.Writer, columns []column, _ Rows) error {
 		root.Group[c.Name], root.fields = node, append(root.fields, pq.Group{c.Name: node}.Fields()[0])
 	}
 	pageBytes := min(pq.DefaultPageBufferSize, max(unit.KiB, groupBytes/max(1, len(columns))))
-	p.columns, p.writer = columns, pq.NewWriter(w, pq.NewSchema("scores", root), pq.Compression(&pq.Snappy), pq.PageBufferSize(pageBytes))
+	p.columns, p.writer = columns, pq.NewGenericWriter[any](w, pq.NewSchema("scores", root), pq.Compression(&pq.Snappy), pq.PageBufferSize(pageBytes))
 	return nil
 }
 

@@ -32,7 +32,7 @@ func example() (Options, Rows) {
 		}
 }
 
-func save(t *testing.T, path string, options Options, runs ...Rows) error {
+func save(path string, options Options, runs ...Rows) error {
 	w, err := Create(path, options)
 	if err != nil {
 		return err
@@ -49,7 +49,7 @@ func save(t *testing.T, path string, options Options, runs ...Rows) error {
 func saved(t *testing.T, name string, options Options, runs ...Rows) []byte {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
-	if err := save(t, path, options, runs...); err != nil {
+	if err := save(path, options, runs...); err != nil {
 		t.Fatal(err)
 	}
 	content, _ := os.ReadFile(path)
@@ -108,7 +108,7 @@ func TestAFailureLeavesTheEarlierFileAndNothingElse(t *testing.T) {
 	if err := os.WriteFile(path, []byte("earlier"), 0o666); err != nil {
 		t.Fatal(err)
 	}
-	err := save(t, path, options, rows, narrower)
+	err := save(path, options, rows, narrower)
 	content, _ := os.ReadFile(path)
 	if left, _ := os.ReadDir(dir); !errors.Is(err, fault.ErrInput) || string(content) != "earlier" || len(left) != 1 {
 		t.Errorf("error %v, content %q, files %v", err, content, left)
