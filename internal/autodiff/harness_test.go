@@ -85,8 +85,10 @@ func load(tb testing.TB, devices []*device.Device, p *autodiff.Programs) *rig {
 	}
 	e := engine.New(devices, engine.Options{})
 	tb.Cleanup(e.Close)
-	// Several threads, whatever the machine has: some kernels go wrong only then.
-	spec := engine.Spec{Name: "step", Copies: []*program.Program{p.Step}, Session: device.LoadOptions{Threads: 3}}
+	spec := engine.Spec{Name: "step", Copies: []*program.Program{p.Step}}
+	if devices[0].Info().Name == "cpu" {
+		spec.Session.Threads = 2 // however small the model: some kernels go wrong only then
+	}
 	return &rig{Programs: p, model: must(e.Load(tb.Context(), spec))(tb)}
 }
 

@@ -20,7 +20,7 @@ type Memory struct {
 	Segments []int
 }
 
-// How many arrays of a tensor's size are alive at once, which bench/trainfit checks.
+// How many arrays of a tensor's size are alive at once, which bench/training checks.
 const (
 	gradientTemporaries = 3
 	updateTemporaries   = 3

@@ -144,3 +144,22 @@ func TestEachDeviceRunsOneForwardOneBackward(t *testing.T) {
 		}
 	}
 }
+
+func TestParametersAreToldFromOtherFloats(t *testing.T) {
+	for name, want := range map[string]autodiff.Role{
+		"pool.weight": autodiff.Trains, "cls_token": autodiff.Trains, "val_7": autodiff.Trains, "model/dense/BiasAdd/ReadVariableOp:0": autodiff.Trains,
+		"standardise.mean": autodiff.Statistic, "bn/moving_variance:0": autodiff.Statistic,
+		"model/normalization/sub/y:0": autodiff.Constant, "rotary.inv_freq": autodiff.Constant, "causal": autodiff.Constant,
+	} {
+		s := prepare(t, chain(func(n *onnxtest.Net, x string) string {
+			value := tensor.Vector[float32](1, 2, 3, 4)
+			if name == "causal" {
+				value = tensor.Vector[float32](0, 0, -1e9, -1e9)
+			}
+			return n.Op("Add", n.Dense(x, 4, 4), n.Add(onnx.NewTensor(name, value)))
+		}, "layer"), autodiff.MSE, nil)
+		if got := s.differentiate(t).Weights[2]; got.Name != name || got.Role != want {
+			t.Errorf("%s is %s, want %s", got.Name, got.Role, want)
+		}
+	}
+}

@@ -30,11 +30,12 @@ type Weight struct {
 }
 
 var (
-	// Exporters number what they make; TensorFlow names a constant after the operator that reads it.
-	madeUpName    = regexp.MustCompile(`^[^./]*_\d+$|^onnx::|^const_|^/|/(x|y|Const(_\d+)?|mul|sub|truediv_recip|Cast(_\d+)?)(:\d+)?(__\d+)?$`)
+	// Exporters number what they make.
+	madeUpName    = regexp.MustCompile(`^[^./]*_\d+$|^onnx::|^const_|^/`)
 	parameterName = regexp.MustCompile(`(?i)weight|kernel|bias|scale|gamma|beta|alpha|gate|temperature|ReadVariableOp`)
 	statisticName = regexp.MustCompile(`(^|[./_])(mean|var|variance|std)(:\d+)?$|moving_(mean|variance)`)
-	tableName     = regexp.MustCompile(`inv_freq|(cos|sin)_cached|freqs_c`)
+	// These are rotary tables, and TensorFlow's operands, such as those of a Keras Normalization layer.
+	constantName = regexp.MustCompile(`inv_freq|(cos|sin)_cached|freqs_c|/(x|y|Const|Maximum|truediv_recip)(_\d+)?(:\d+)?$`)
 )
 
 func madeUp(name string) bool { return madeUpName.MatchString(name) }
@@ -72,7 +73,7 @@ func (u usage) role(t *onnx.Tensor) Role {
 	switch {
 	case slices.ContainsFunc(uses, isBatchStatistic), statisticName.MatchString(t.Name):
 		return Statistic
-	case tableName.MatchString(t.Name), isMask(t), u.uses[strings.TrimSuffix(t.Name, "_scale")+"_zero_point"] != nil: // a quantiser's
+	case constantName.MatchString(t.Name), isMask(t), u.uses[strings.TrimSuffix(t.Name, "_scale")+"_zero_point"] != nil: // a quantiser's
 		return Constant
 	case t.Len() == 1:
 		if len(uses) == 1 && u.isBias(uses[0]) && len(t.Shape) > 0 || !madeUp(t.Name) && parameterName.MatchString(t.Name) {

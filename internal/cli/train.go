@@ -58,7 +58,7 @@ checkpoint. SIGINT or SIGTERM saves the checkpoint, and --resume goes on from it
 	flags.StringArrayVar(&o.Validate, "validate", nil, "measure the model on this `FILE`, folder or glob after each epoch; repeatable")
 	flags.StringSliceVar(&f.augment, "augment", nil, "change training images at random by these `METHODS`: flip, crop")
 	f.dataFlags = addDataFlags(cmd, "take `N` rows in each optimizer step (default: 32)")
-	flags.Func("micro-batches", "pass each batch through the devices in `N` pieces (default: the quickest number that fits)", wholeNumber(&o.MicroBatches, 1, 1<<16))
+	flags.Func("micro-batches", "pass each batch through the devices in `N` pieces (default: the quickest number that fits)", wholeNumber(&o.MicroBatches, 1, train.MostMicroBatches))
 	flags.BoolVar(&o.Recompute, "recompute", false, "compute activations again for the backward pass, which saves memory and takes about a third longer")
 	flags.StringVar(&f.name, "model", "", "train the model of this `NAME`, where PATH has several")
 	f.models = addModelFlags(cmd, "name", "slo", "deadline", "rate", "peak-rate", "max-batch", "sample")
@@ -68,7 +68,6 @@ checkpoint. SIGINT or SIGTERM saves the checkpoint, and --resume goes on from it
 	for _, name := range []string{"label", "out"} {
 		_ = cmd.MarkFlagRequired(name) // it fails only for a flag that does not exist
 	}
-	cmd.MarkFlagsMutuallyExclusive("epochs", "steps")
 	return cmd
 }
 
@@ -103,7 +102,7 @@ func (f *trainFlags) settings(given func(flag string) bool) (train.Options, erro
 	o := f.options
 	o.Data, o.Feed, o.BatchSize, o.Shuffle = f.data, f.feed, cmp.Or(f.batchSize, o.BatchSize), !f.noShuffle
 	o.Data.Label = f.label
-	if given("steps") {
+	if given("steps") && !given("epochs") {
 		o.Epochs = 0
 	}
 	if !given("weight-decay") && o.Optimizer.Kind == autodiff.AdamW {

@@ -45,7 +45,7 @@ func (t *Training) need(n need, sp span, inFlight int) need {
 		underWay--
 	}
 	held := int64(max(min(t.MicroBatches, underWay), 1)) * each
-	held += held / 16 // measured peaks pass the count by up to 5%
+	held += held / 16  // measured peaks pass the count by up to 5%
 	const sessions = 4 // forward, backward, which is about twice the size, and update
 	n.waiting = sessions*sp.session + held
 	// What crosses the stage's edges has a gradient too. The update runs once nothing is held any more.

@@ -13,7 +13,7 @@ func TrainPage(r *train.Result) Page {
 	p := Page{Title: "Training " + r.Model, Subtitle: trainSummary(r.Setup)}
 	p.Add(trainStats(r), Heading("Learning"), lossChart(r.History))
 	if chart := scoreChart(r.History.Validations); len(chart.Series) > 0 && len(chart.Series[0].X) > 1 {
-		p.Add(chart)
+		p.Add(Details{"Accuracy by epoch", []Block{chart}})
 	}
 	if steps := r.History.Steps; slices.ContainsFunc(steps, func(s train.Step) bool { return s.Rate != steps[0].Rate }) {
 		rate := stepSeries("learning rate", steps, func(s train.Step) float64 { return s.Rate })
@@ -45,9 +45,9 @@ func trainStats(r *train.Result) (stats Stats) {
 	switch v := r.Validation; {
 	case v == nil:
 	case v.ROCAUC != nil:
-		stats = append(stats, Stat{Label: "ROC AUC", Value: fmt.Sprintf("%.4f", *v.ROCAUC), Hint: "on the validation data"})
+		stats = append(stats, Stat{Label: "ROC AUC", Value: fmt.Sprintf("%.4f", *v.ROCAUC), Hint: "in validation"})
 	case v.Accuracy != nil:
-		stats = append(stats, Stat{Label: "Accuracy", Value: fmt.Sprintf("%.1f%%", 100**v.Accuracy), Hint: "on the validation data"})
+		stats = append(stats, Stat{Label: "Accuracy", Value: fmt.Sprintf("%.1f%%", 100**v.Accuracy), Hint: "in validation"})
 	default:
 		stats = append(stats, Stat{Label: "Validation loss", Value: Figure(v.Loss)})
 	}

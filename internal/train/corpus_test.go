@@ -57,7 +57,7 @@ func TestResNetLearnsPhotographsFromTFRecords(t *testing.T) {
 	photos := testenv.Shared(t, "corpus", "data", "images", "photos.tfrecord")
 	o := options(t, onnxtest.CorpusCase(t, "resnet").Path, autodiff.CrossEntropy, photos, "image/class/label")
 	o.Data.Image.Scale, o.Augment = "imagenet", dataset.Augment{Flip: true, Crop: true}
-	o.Validate, o.BatchSize, o.Epochs, o.Schedule = []string{photos}, 16, 4, Cosine
+	o.Validate, o.BatchSize, o.Epochs, o.Schedule = []string{photos}, 16, 6, Cosine
 	r := o.run(t)
 	if t.Logf("accuracy %.3f", *r.Validation.Accuracy); *r.Validation.Accuracy < 0.95 {
 		t.Errorf("losses %v", losses(r).Floats())

@@ -14,6 +14,9 @@ import (
 	"github.com/tenon/tenon/internal/unit"
 )
 
+// MostMicroBatches bounds the size of a step's program.
+const MostMicroBatches = 4096
+
 // layout is a plan for one number of micro-batches.
 type layout struct {
 	*plan.Plan
@@ -74,6 +77,8 @@ func (r *run) place(context.Context) error {
 func (r *run) chooseLayout(how trade) (layout, error) {
 	profile := r.source.Profile
 	switch rows := fixedRows(profile); {
+	case rows > 0 && r.BatchSize/rows > MostMicroBatches:
+		return layout{}, fault.Input("the export's batch is fixed at %d, so a step would have over %d micro-batches; lower --batch-size, or export a dynamic batch axis", rows, MostMicroBatches)
 	case rows > 0:
 		return r.layoutOf((r.BatchSize+rows-1)/rows, how)
 	case r.MicroBatches > 0:
@@ -81,14 +86,15 @@ func (r *run) chooseLayout(how trade) (layout, error) {
 	case profile.Coupled != "": // parting its batch would change what it computes
 		return r.layoutOf(1, how)
 	}
+	most := min(r.BatchSize, MostMicroBatches)
 	l, err := r.layoutOf(1, how)
 	if errors.Is(err, fault.ErrFit) {
-		if least, err := r.layoutOf(r.BatchSize, how); err != nil {
+		if least, err := r.layoutOf(most, how); err != nil {
 			return least, err
 		}
 	}
 	for count := 2; errors.Is(err, fault.ErrFit); count *= 2 {
-		l, err = r.layoutOf(min(count, r.BatchSize), how)
+		l, err = r.layoutOf(min(count, most), how)
 	}
 	if err != nil {
 		return l, err

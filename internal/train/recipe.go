@@ -29,8 +29,8 @@ type Recipe struct {
 	Schedule  string
 
 	BatchSize int
-	Epochs    int   // one of these two is set
-	Steps     int64 //
+	Epochs    int
+	Steps     int64 // in place of Epochs
 	Shuffle   bool
 	Seed      uint64
 }

@@ -55,7 +55,7 @@ func TestRecipesFollowPyTorch(t *testing.T) {
 func TestTheSplitChangesNoLoss(t *testing.T) {
 	o := residual(t)
 	want := o.run(t)
-	pinned, recomputed := o.inParts(t, 2, 0), o.inParts(t, 2, 7)
+	pinned, recomputed := o.inParts(t, 2, 2), o.inParts(t, 2, 7)
 	pinned.Model.Parts, pinned.Model.Place = 0, []config.Pin{{Pattern: "layers.1", Device: "b"}, {Pattern: "*", Device: "a"}}
 	recomputed.Recompute = true
 	for name, other := range map[string]Options{"three parts": o.inParts(t, 3, 5), "pinned": pinned, "recomputed": recomputed} {

@@ -1,11 +1,13 @@
-// Command trainfit trains a model whose weights, gradients and optimizer state take 1.6 times one
+// Command training trains a model whose weights, gradients and optimizer state take 1.6 times one
 // device's budget. It shows that one device refuses it, and that two hold it as the plan says.
-// Then it compares plan and peak for other shapes of work.
+// Then it compares plan and peak for other shapes of work, and times a pipeline against the same
+// cut with no micro-batches, which is what placing layers by hand gives.
 //
-// Usage: go run ./bench/trainfit [DEVICE DEVICE], by default cpu:0 cpu:1.
+// Usage: go run ./bench/training [DEVICE DEVICE], by default cpu:0 cpu:1.
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,7 +47,7 @@ func main() {
 	if b.folder, err = os.MkdirTemp("", "tenon-bench-"); err != nil {
 		log.Fatal(err)
 	}
-	if err := errors.Join(b.tooLarge(), b.others(), os.RemoveAll(b.folder)); err != nil {
+	if err := errors.Join(b.tooLarge(), b.others(), b.pipeline(), os.RemoveAll(b.folder)); err != nil {
 		log.Fatal(err)
 	}
 }
@@ -93,6 +95,26 @@ func (b bench) others() error {
 		err = errors.Join(err, err1, err2)
 	}
 	return err
+}
+
+func (b bench) pipeline() error {
+	const rows = 1024
+	o, err := b.options(onnxtest.MLP(4, 512), onnxtest.Rows(1, rows, 30), unit.GiB)
+	if err != nil {
+		return err
+	}
+	o.Model.Parts = 2
+	var plain float64
+	for _, o.MicroBatches = range []int{1, 8} {
+		r, err := train.Run(context.Background(), o)
+		if err != nil {
+			return err
+		}
+		rate := rows / min(r.History.Steps[1].Seconds, r.History.Steps[2].Seconds)
+		plain = cmp.Or(plain, rate)
+		fmt.Printf("an MLP in two parts, with --micro-batches %d: %.0f rows/s, %.2fx\n", o.MicroBatches, rate, rate/plain)
+	}
+	return nil
 }
 
 // options trains a model for three steps on one batch.
