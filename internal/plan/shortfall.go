@@ -36,6 +36,9 @@ func (m *model) shortfall(rooms []*room) error {
 	} else if m.pins != nil {
 		text += " Its pins limit where it can be cut."
 	}
+	if m.Config.Split == config.SplitTensor && len(rooms) > 1 {
+		text += " In a tensor split, every device holds activations beside its share of the weights."
+	}
 	remedies := m.remedies(rooms, largest, whole.total())
 	if len(remedies) == 0 {
 		return fault.Input("%s cannot be cut as asked: change its parts or its pins", m.Config.Name)

@@ -119,6 +119,10 @@ func planPins(p *plan.Plan) Table {
 func planChoices(p *plan.Plan) Table {
 	t := Table{Header: []string{"Model", "Passed over", "Latency", "Capacity", "Why"}}
 	for _, m := range p.Models {
+		// Among many models, one that is whole and on time needs no defence. The JSON still has it.
+		if len(p.Models) > 1 && m.Split == plan.SplitNone && (m.SLOMS == 0 || m.LatencyMS <= m.SLOMS) {
+			continue
+		}
 		for _, c := range m.PassedOver {
 			latency, capacity := "", ""
 			if c.LatencyMS > 0 {
