@@ -1,7 +1,7 @@
 // Command training trains a model whose weights, gradients and optimizer state take 1.6 times one
 // device's budget. It shows that one device refuses it, and that two hold it as the plan says.
 // Then it compares plan and peak for other shapes of work, and times a pipeline against the same
-// cut with no micro-batches, which is what placing layers by hand gives.
+// cut with one micro-batch.
 //
 // Usage: go run ./bench/training [DEVICE DEVICE], by default cpu:0 cpu:1.
 package main
