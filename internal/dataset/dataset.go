@@ -175,6 +175,16 @@ func (d *Dataset) Shapes() [][]int64 {
 	return shapes
 }
 
+// InputColumns lists the columns that make the inputs, in order.
+func (d *Dataset) InputColumns() (names []string) {
+	for _, t := range d.binding.targets {
+		if t.role == inputRole {
+			names = append(names, t.names()...)
+		}
+	}
+	return names
+}
+
 // Sample is a few of the first rows, to measure the model with. It is nil if none of them is good.
 func (d *Dataset) Sample() []tensor.Tensor {
 	if d.sample.Len() == 0 {

@@ -4,6 +4,9 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
+
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/tenon/tenon/internal/autodiff"
 	"github.com/tenon/tenon/internal/cost"
@@ -64,14 +67,26 @@ func fits(dims []shape.Dim, sizes []int64) bool {
 	})
 }
 
+// distinct sorts the labels found in the data. An accent may be written in two ways, as macOS's
+// folder names show, and is the same class in both.
+func distinct(labels []string) []string {
+	for i, label := range labels {
+		labels[i] = norm.NFC.String(label)
+	}
+	slices.Sort(labels)
+	return slices.Compact(labels)
+}
+
 // name gives the classes their names, in the order of the logits.
 func (t *target) name(classes []string) error {
 	t.names, t.index = classes, map[string]int64{}
 	for i, name := range classes {
-		if _, twice := t.index[name]; twice {
+		if _, twice := t.index[norm.NFC.String(name)]; twice {
 			return fault.Input("--classes lists %q twice", name)
+		} else if strings.ContainsAny(name, "\r\n") {
+			return fault.Input("the class %q has a line break, which %s cannot hold", name, LabelsFile)
 		}
-		t.index[name] = int64(i)
+		t.index[norm.NFC.String(name)] = int64(i)
 	}
 	switch n := int64(len(classes)); {
 	case t.loss == autodiff.MSE:
@@ -125,7 +140,7 @@ func (t *target) numbers(labels tensor.Tensor) ([]float64, error) {
 	}
 	values := make([]float64, len(names))
 	for i, name := range names {
-		class, ok := t.index[name]
+		class, ok := t.index[norm.NFC.String(name)]
 		if !ok {
 			return nil, fault.Input("the label %q is not one of the classes %s; --classes lists them", name, quoted(t.names))
 		}

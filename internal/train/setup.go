@@ -124,6 +124,10 @@ func (r *run) open(ctx context.Context) (err error) {
 		if r.validation, err = r.openData(ctx, held); err != nil {
 			return err
 		}
+		ours, theirs := r.data.InputColumns(), r.validation.InputColumns()
+		if !slices.Equal(ours, theirs) && slices.Equal(slices.Sorted(slices.Values(ours)), slices.Sorted(slices.Values(theirs))) {
+			return fault.Input("--validate has the data's columns in another order (%s); give their order with --input NAME=COLUMNS", quoted(theirs))
+		}
 	}
 	if err = r.measure(ctx); err == nil {
 		r.derivative, err = autodiff.Differentiate(r.net, r.source.Profile, r.choice)
@@ -187,7 +191,7 @@ func (r *run) learnLabels(ctx context.Context) (err error) {
 			return err
 		}
 		if classes == nil {
-			classes = survey.Classes
+			classes = distinct(survey.Classes)
 		}
 		r.steps = cmp.Or(r.steps, int64(r.Epochs)*((survey.Rows-1)/int64(r.BatchSize)+1))
 	}

@@ -199,3 +199,20 @@ func TestROCAUCCountsEveryPair(t *testing.T) {
 		t.Errorf("got %g, want %g", got, wins/40/70)
 	}
 }
+
+func TestAnAccentMakesOneClassHoweverItIsWritten(t *testing.T) {
+	o := options(t, linear(t, anyRows, 3), autodiff.CrossEntropy, saveText(t, "rows.csv", "a,b,kind\n1,0,caf\u00e9\n0,1,tea\n1,1,cafe\u0301\n"), "kind")
+	if got := o.run(t).Classes; !slices.Equal(got, []string{"caf\u00e9", "tea"}) {
+		t.Errorf("the classes are %q", got)
+	}
+}
+
+func TestValidationColumnsInAnotherOrderAreNotMisread(t *testing.T) {
+	o := options(t, linear(t, anyRows, 1), autodiff.MSE, saveText(t, "rows.csv", "a,b,y\n1,5,2\n"), "y")
+	o.Validate, o.Rate = []string{saveText(t, "held.csv", "b,a,y\n5,1,2\n")}, 0
+	o.fails(t, fault.ErrInput, "in another order", "--input")
+	o.Data.Inputs = []string{"x=a,b"}
+	if r := o.run(t); r.Validation.Loss != r.LastLoss {
+		t.Errorf("the same row has the losses %g and %g", r.Validation.Loss, r.LastLoss)
+	}
+}
