@@ -135,6 +135,34 @@ func TestCoupledRowsAreFound(t *testing.T) {
 	}
 }
 
+// Each of these gives the same answer for every row that a probe tries, so only the graph can tell.
+func TestCouplingThatNoProbeShowsIsFound(t *testing.T) {
+	for name, build := range map[string]func(n *onnxtest.Net, x string) string{
+		"softmax over the batch": func(n *onnxtest.Net, x string) string {
+			return n.OpWith("Softmax", []string{x}, onnx.Int("axis", -2))
+		},
+		"a running sum": func(n *onnxtest.Net, x string) string { return n.Op("CumSum", x, n.Constant(tensor.Scalar(int64(0)))) },
+		"each row against the others": func(n *onnxtest.Net, x string) string {
+			return n.Op("MatMul", n.Op("MatMul", x, n.Op("Transpose", x)), x)
+		},
+		"the rows reversed": func(n *onnxtest.Net, x string) string {
+			return n.Op("Slice", x, n.Ints(-1), n.Ints(-1<<40), n.Ints(0), n.Ints(-1))
+		},
+		"rows as the steps of a series": func(n *onnxtest.Net, x string) string {
+			steps := n.Op("Unsqueeze", x, n.Ints(1))
+			return n.Op("Squeeze", n.OpWith("RNN", []string{steps, n.Noise(1, 1, 4, 4), n.Noise(1, 1, 4, 4)}, onnx.Int("hidden_size", 4)), n.Ints(1, 2))
+		},
+	} {
+		alarm := of(func(n *onnxtest.Net, x string) string {
+			over := n.Op("Greater", build(n, x), n.Constant(tensor.Scalar(float32(1000))))
+			return n.OpWith("Cast", []string{over}, onnx.Int("to", int64(tensor.Float32)))
+		}, batch, onnx.Fixed(4))
+		if p := measure(t, alarm, profile.Options{}); p.Coupled == "" {
+			t.Errorf("%s: rows are taken to be independent", name)
+		}
+	}
+}
+
 func TestAnAssumedLimitFallsToWhatTheModelRuns(t *testing.T) {
 	m := of(func(n *onnxtest.Net, x string) string {
 		length := n.Op("Slice", n.Op("Shape", x), n.Ints(1), n.Ints(2))

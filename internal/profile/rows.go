@@ -54,7 +54,7 @@ func (f *fitter) couples(place int, batch string) (why string) {
 			why = "takes one scale from the whole batch"
 		case inner.Is("BatchNormalization") && inner.Int("training_mode", 0) != 0:
 			why = "normalises by the batch's statistics"
-		case selects:
+		case selects, inner.Is("StringSplit"), inner.Is("StringNormalizer") && inner.Attr("stopwords") != nil:
 			why = "gives sizes that depend on the data"
 		case inner.Is("If") && inner != n, inner.Is("Loop") && stopsItself(inner):
 			why = "may choose a path from the data of the whole batch"
@@ -63,6 +63,9 @@ func (f *fitter) couples(place int, batch string) (why string) {
 	if why != "" || n.Is("Shape", "Size") {
 		return why
 	}
+	if f.crossesRows(n, batch) {
+		return "works across the rows of a batch"
+	}
 	rowsIn := slices.ContainsFunc(f.order.Reads[place], func(name string) bool { return f.flow.data[name] && f.hasRows(name, batch) })
 	for _, name := range n.Outputs {
 		if rowsIn && name != "" && f.order.LastRead(name) >= 0 && !f.hasRows(name, batch) {
@@ -70,6 +73,56 @@ func (f *fitter) couples(place int, batch string) (why string) {
 		}
 	}
 	return ""
+}
+
+// crossesRows reports whether a node works along the batch axis, or pairs each row with the others. The
+// probes can miss that: a label or a saturated score hides it, and so does a sample whose rows are alike.
+func (f *fitter) crossesRows(n *onnx.Node, batch string) bool {
+	counts := func(d shape.Dim) bool { return d.Uses(batch) }
+	for _, name := range n.Outputs {
+		dims := f.seenDims[name]
+		if first := slices.IndexFunc(dims, counts); first >= 0 && slices.ContainsFunc(dims[first+1:], counts) {
+			return true
+		}
+	}
+	dims := f.seenDims[n.Input(0)]
+	return f.flow.data[n.Input(0)] && slices.ContainsFunc(f.workedAxes(n), func(axis int64) bool {
+		if axis < 0 {
+			axis += int64(len(dims))
+		}
+		return axis >= 0 && axis < int64(len(dims)) && counts(dims[axis])
+	})
+}
+
+// workedAxes is the axes of its first input along which a node mixes or moves elements, of those
+// operators whose output can still be as long as the batch.
+func (f *fitter) workedAxes(n *onnx.Node) []int64 {
+	given := func(input int) []int64 { return f.probes[0].seen[n.Input(input)].values }
+	switch {
+	case n.Is("Softmax", "LogSoftmax", "Hardmax", "LpNormalization", "LayerNormalization", "RMSNormalization", "TopK"):
+		return []int64{n.Int("axis", -1)}
+	case n.Is("CumSum"):
+		return given(1)
+	case n.Is("MeanVarianceNormalization") && n.Attr("axes") == nil:
+		return []int64{0}
+	case n.Is("MeanVarianceNormalization"):
+		return n.Ints("axes")
+	case n.Is("LSTM", "GRU", "RNN"):
+		return []int64{n.Int("layout", 0)}
+	case n.Is("Conv", "ConvTranspose", "MaxPool", "AveragePool", "InstanceNormalization"):
+		return []int64{2, 3, 4}
+	case n.Is("Slice"): // one that keeps every row, in order, moves none
+		var axes []int64
+		for i, start := range slices.Concat(given(1), n.Ints("starts")) {
+			if named := slices.Concat(given(3), n.Ints("axes")); start != 0 && i < len(named) {
+				axes = append(axes, named[i])
+			} else if start != 0 {
+				axes = append(axes, int64(i))
+			}
+		}
+		return axes
+	}
+	return nil
 }
 
 // stopsItself reports whether a Loop's body computes its own condition.
