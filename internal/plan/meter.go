@@ -18,8 +18,9 @@ const (
 type sized struct {
 	*chain
 	sizes   shape.Sizes
-	bytes   []int64 // by value
-	scratch []int64 // by place
+	bytes   []int64    // by value
+	scratch [2][]int64 // by memory and place
+	extra   [2][]int64 // the same: see excess
 	elapsed map[*room][]float64
 
 	// A meter marks what it has counted with its own number, so that none need clear these.
@@ -35,10 +36,30 @@ func (c *chain) at(rows int) *sized {
 	for _, v := range c.values {
 		s.bytes = append(s.bytes, v.Bytes(s.sizes))
 	}
-	for _, l := range c.links {
-		s.scratch = append(s.scratch, l.unpacked+int64(min(l.node.Scratch.At(s.sizes), 1<<46)))
+	for place, l := range c.links {
+		scratch := l.unpacked + int64(min(l.node.Scratch.At(s.sizes), 1<<46))
+		s.scratch[onGPU], s.scratch[onCPU] = append(s.scratch[onGPU], scratch), append(s.scratch[onCPU], scratch+s.cpuCopies(place))
 	}
+	s.extra = [2][]int64{s.excess(onGPU), s.excess(onCPU)}
 	return s
+}
+
+// cpuCopies is the working copies that a node makes on a CPU alone.
+func (s *sized) cpuCopies(place int) (bytes int64) {
+	n, l := s.order.Node(place), &s.links[place]
+	switch {
+	case s.training != nil:
+	case n.Is("Where") && len(l.writes) == 1: // it selects from each side, and then merges the two
+		return 2 * s.held(onCPU, l.writes[0])
+	case n.Is("Conv", "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"): // images go in blocks of channels
+		for _, v := range slices.Concat(l.reads, l.writes) {
+			dims, _ := s.values[v].Shape(s.sizes)
+			if len(dims) == 4 && (dims[1] >= lanes || n.Is("Conv") && s.values[v].born == place) {
+				bytes += int64(float64(s.held(onCPU, v)) * padding(dims[1]))
+			}
+		}
+	}
+	return bytes
 }
 
 // clock gives, by place, the seconds that the nodes before it take in a room.
@@ -87,6 +108,8 @@ type meter struct {
 	mark           int
 	packed, folded int64
 	alive          int64 // its own values, as its kernels hold them
+	// The peak of the whole chain's replay at these places, and the most that any order of them could take.
+	replayed, written, ceiling int64
 }
 
 func (s *sized) meter(memory, lo int) *meter {
@@ -117,15 +140,15 @@ func (m *meter) to(hi int) span {
 			}
 		}
 		for _, v := range l.writes {
-			m.outputs, m.alive = m.outputs+s.bytes[v], m.alive+m.held(v)
+			m.outputs, m.alive, m.written = m.outputs+s.bytes[v], m.alive+s.held(m.memory, v), m.written+s.held(m.memory, v)
 		}
 		if s.training != nil {
 			m.kept = s.training.extend(m.kept, m.lo, m.hi)
 		}
-		m.peak = max(m.peak, m.alive+s.scratch[m.hi])
+		m.notePeak()
 		for _, v := range l.frees {
 			if s.values[v].born >= m.lo {
-				m.outputs, m.alive = m.outputs-s.bytes[v], m.alive-m.held(v)
+				m.outputs, m.alive = m.outputs-s.bytes[v], m.alive-s.held(m.memory, v)
 			}
 		}
 		if m.memory == onCPU {
@@ -136,12 +159,22 @@ func (m *meter) to(hi int) span {
 	return m.span
 }
 
-// held is a value's bytes while it is worked on. The CPU provider computes float16 in float32.
-func (m *meter) held(v int) int64 {
-	if m.memory == onCPU && m.s.values[v].Type == tensor.Float16 {
-		return 3 * m.s.bytes[v]
+// notePeak counts the memory in use while the node at hi runs.
+func (m *meter) notePeak() {
+	scratch := m.s.scratch[m.memory][m.hi]
+	m.peak = max(m.peak, m.alive+scratch)
+	if m.s.training == nil { // its steps are other graphs
+		m.replayed, m.ceiling = max(m.replayed, m.alive+scratch+m.s.extra[m.memory][m.hi]), max(m.ceiling, m.written+scratch)
+		m.peak = max(m.peak, min(m.replayed, m.ceiling))
 	}
-	return m.s.bytes[v]
+}
+
+// held is a value's bytes while it is worked on. The CPU provider computes float16 in float32.
+func (s *sized) held(memory, v int) int64 {
+	if memory == onCPU && s.values[v].Type == tensor.Float16 {
+		return 3 * s.bytes[v]
+	}
+	return s.bytes[v]
 }
 
 func (s *sized) span(r *room, lo, hi int) span { return s.meter(memoryOf(r), lo).to(hi) }

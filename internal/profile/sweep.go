@@ -181,5 +181,17 @@ func (r *runner) pieceEnd(lo, nodes int) int {
 // hidesWork reports whether a node holds values that the graph does not show. It is run alone, so
 // that the allocator's peak gives their size.
 func hidesWork(n *onnx.Node) bool {
-	return len(n.Bodies()) > 0 || n.Is("LSTM", "GRU", "RNN", "Attention", "Einsum") || n.Domain != "" && !strings.HasPrefix(n.Domain, "ai.onnx")
+	switch {
+	case n.Is("Softmax", "LogSoftmax"): // over any but the last axis, it transposes there and back
+		return n.Int("axis", -1) != -1
+	case n.Is("Sum", "Mean", "Min", "Max"):
+		return len(n.Inputs) > 2
+	}
+	return len(n.Bodies()) > 0 || n.Is(workers...) || n.Domain != "" && !strings.HasPrefix(n.Domain, "ai.onnx")
+}
+
+// workers are the standard operators that have buffers of their own, or that ONNX Runtime expands into others.
+var workers = []string{
+	"LSTM", "GRU", "RNN", "Attention", "Einsum", "ConvTranspose", "ConvInteger", "QLinearConv", "QLinearMatMul", "DeformConv",
+	"DFT", "STFT", "LRN", "Hardmax", "GroupNormalization", "MeanVarianceNormalization", "HardSwish", "Mish", "SoftmaxCrossEntropyLoss",
 }

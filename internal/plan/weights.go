@@ -1,0 +1,119 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tenon/tenon/internal/cost"
+	"github.com/tenon/tenon/internal/onnx"
+	"github.com/tenon/tenon/internal/tensor"
+)
+
+// lanes is the most floats in a CPU's vector. Its kernels pad columns and channels to a multiple of that.
+const lanes = 16
+
+// padding is how many times larger an axis of this size becomes.
+func padding(size int64) float64 { return float64((size+lanes-1)/lanes*lanes) / float64(max(size, 1)) }
+
+// weight is a constant as a device holds it. A part pays for it once, however many nodes read it.
+type weight struct {
+	bytes  int64
+	packed int64 // held as well for a moment, while ONNX Runtime repacks it
+	folded int64 // held as well until the part has loaded: what it is computed from
+}
+
+type weightKey struct {
+	name   string
+	memory int
+	layout string
+}
+
+// addConstant charges a link for a constant that it reads.
+func (c *chain) addConstant(l *link, reader *onnx.Node, name string, known map[weightKey]int) {
+	stored, nodes := c.order.Sources(name)
+	held := map[string]weight{}
+	var storedBytes int64
+	for _, t := range stored {
+		held[t.Name], storedBytes = weight{bytes: t.Bytes()}, storedBytes+t.Bytes()
+	}
+	result := c.profile.Tensors[name]
+	switch {
+	case c.training != nil:
+	case slices.ContainsFunc(nodes, func(n *onnx.Node) bool { return n.Op == "DequantizeLinear" }):
+		l.unpacked += result.Bytes(nil)
+	case slices.ContainsFunc(nodes, func(n *onnx.Node) bool { return !n.Is("Identity") }): // computed once, at load
+		held = map[string]weight{name: {bytes: result.Bytes(nil), folded: storedBytes}}
+	}
+	for source, w := range held {
+		for memory := range l.weights {
+			key, loaded := weightKey{name: source, memory: memory}, w
+			if c.training != nil {
+				loaded.bytes = c.training.weightBytes(source, w.bytes)
+			} else if memory == onCPU {
+				key.layout = packedAs(reader, name)
+				loaded = w.onCPU(reader, name, result)
+			}
+			if _, ok := known[key]; !ok {
+				known[key], c.weights = len(c.weights), append(c.weights, loaded)
+			}
+			l.weights[memory] = append(l.weights[memory], known[key])
+		}
+	}
+}
+
+// onCPU is the weight as the CPU provider holds it: in float32, and in its kernel's own layout.
+func (w weight) onCPU(reader *onnx.Node, name string, t *cost.Tensor) weight {
+	if t.Type == tensor.Float16 {
+		w.bytes, w.folded = 2*w.bytes, w.folded+w.bytes
+	}
+	if packedAs(reader, name) == "" {
+		return w
+	}
+	w.packed = w.bytes
+	if dims, _ := t.Shape(nil); name == reader.Input(1) && t.Type.IsFloat() {
+		w.bytes = int64(float64(w.bytes) * packedGrowth(reader, dims))
+	}
+	return w
+}
+
+// packedGrowth is how many times larger padding makes a product's matrix or a convolution's filter.
+func packedGrowth(n *onnx.Node, dims []int64) float64 {
+	switch {
+	case n.Is("MatMul", "Gemm") && len(dims) == 2:
+		return padding(dims[1-min(max(n.Int("transB", 0), 0), 1)])
+	case n.Is("Conv") && len(dims) == 4 && dims[1] > lanes: // fewer channels are read as they are
+		return padding(dims[0]) * padding(dims[1])
+	case n.Is("Conv") && len(dims) == 4:
+		return padding(dims[0])
+	}
+	return 1
+}
+
+// packedAs names the layout in which a CPU kernel keeps its own copy of this input, or is "" if it
+// keeps none. A tied weight is held once in each layout.
+func packedAs(n *onnx.Node, input string) string {
+	product := strings.Contains(n.Op, "MatMul") || strings.Contains(n.Op, "Gemm") || strings.Contains(n.Op, "Conv")
+	if input != n.Input(0) && (product || n.Is("LSTM", "GRU") || n.Domain != "" && !strings.Contains(n.Op, "Embed")) {
+		return fmt.Sprint(n.Op, n.Int("transB", 0))
+	}
+	return ""
+}
+
+// inlineBytes is the constants that a node holds in its attributes, its bodies or its function.
+func inlineBytes(m *onnx.Model, n *onnx.Node) (bytes int64) {
+	m.Expand(n, func(inner *onnx.Node) {
+		for _, a := range inner.Attrs {
+			bytes += int64(4*len(a.Floats) + 8*len(a.Ints) + 32*len(a.Strings))
+			if a.Tensor != nil {
+				bytes += a.Tensor.Bytes()
+			}
+		}
+		for _, body := range inner.Bodies() {
+			for _, t := range body.Initializers {
+				bytes += t.Bytes()
+			}
+		}
+	})
+	return bytes
+}
