@@ -99,7 +99,9 @@ func (l *lane[T]) readAhead() {
 	q := l.queue
 	// An active lane may always have one item, or later sources could use up the bytes and stall it.
 	room := func() bool { return q.fits(l.stage.depth) || len(q.slots) == 0 && l.active.Load() }
-	for place := q.takeWorker(room); place != nil; place = q.takeWorker(room) {
+	// Nor may they use up the workers, which the tuner can cut while they wait on pipes.
+	free := func() bool { return l.stage.hasWorker() || l.cycle == 1 && l.active.Load() }
+	for place := q.takeWorker(room, free); place != nil; place = q.takeWorker(room, free) {
 		item, err := l.read()
 		l.stage.freeWorker()
 		if q.fill(place, item, err); err != nil {

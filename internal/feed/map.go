@@ -17,7 +17,7 @@ func Map[In any, Out Item](in *Stream[In], step Step, fn func(context.Context, I
 	q := newQueue[Out](in.pass, s)
 	in.goroutines.Go(func() {
 		room := func() bool { return len(q.slots) == 0 || q.fits(s.workers+s.depth) }
-		for place := q.takeWorker(room); place != nil; place = q.takeWorker(room) {
+		for place := q.takeWorker(room, s.hasWorker); place != nil; place = q.takeWorker(room, s.hasWorker) {
 			item, err := pull(s, in)
 			if err != nil {
 				var none Out
@@ -38,11 +38,11 @@ func Map[In any, Out Item](in *Stream[In], step Step, fn func(context.Context, I
 }
 
 // takeWorker waits for a free worker and a place in the queue. It is nil if the pass ended first.
-func (q *queue[T]) takeWorker(room func() bool) *slot[T] {
+func (q *queue[T]) takeWorker(room, free func() bool) *slot[T] {
 	s := q.stage
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for q.awaitRoom(room) && q.await(func() bool { return s.running < s.workers }) {
+	for q.awaitRoom(room) && q.await(free) {
 		if room() { // another source may have taken it meanwhile
 			s.running++
 			return q.reserve()
@@ -50,6 +50,9 @@ func (q *queue[T]) takeWorker(room func() bool) *slot[T] {
 	}
 	return nil
 }
+
+// hasWorker needs the lock.
+func (s *stage) hasWorker() bool { return s.running < s.workers }
 
 func (s *stage) freeWorker() { s.update(func() { s.running-- }) }
 

@@ -71,6 +71,9 @@ func (p *Pipeline) adjust(s *stage, h *history, recent times, idleCores float64)
 			s.depth = min(2*s.depth, maxDepth)
 		}
 	case reading:
+		if tuned && !s.storageIsSlow() && s.workers > max(firstReaders, o.Cores) {
+			s.workers, s.slowStorage = max(firstReaders, o.Cores, s.workers/2), false
+		}
 		if h.calm > 0 || s.workers == 0 {
 			return
 		}

@@ -67,6 +67,15 @@ func TestTunerGivesCoresBackToABusyDevice(t *testing.T) {
 	})
 }
 
+func TestTunerTakesReadersBackWhenStorageRecovers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		coldStart := func(file int) time.Duration { return time.Duration(max(0, 1-file/40)) * 20 * ms }
+		if v := consume(t, tuned, job{files: 200, read: coldStart, decode: every(0)}, ms, 0); v.Settings.Readers > tuned.Cores {
+			t.Errorf("%+v", v.Settings)
+		}
+	})
+}
+
 func TestASlowWriterIsNamed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		v := consume(t, tuned, job{files: 20, read: every(0), decode: every(ms)}, ms, 9*ms)

@@ -90,6 +90,12 @@ func bottleneck(v feed.Verdict) Callout {
 
 // stageTable leaves out the stages that took under a hundredth of the run.
 func stageTable(v feed.Verdict) Table {
+	spent := func(seconds float64) string {
+		if seconds < v.Seconds/1000 {
+			return "-"
+		}
+		return inSeconds(seconds)
+	}
 	t := Table{Header: []string{"stage", "workers", "busy", "starved", "blocked"}}
 	for _, s := range v.Stages {
 		if s.Role != feed.Model && (s.Busy >= v.Seconds/100 || s.Workers > 0 && s.Role == feed.Input || s.Name == v.SlowestStage) {
@@ -97,7 +103,7 @@ func stageTable(v feed.Verdict) Table {
 			if s.Name == v.SlowestStage {
 				tone = Warn
 			}
-			t.AddToned(tone, s.Name, strconv.Itoa(max(1, s.Workers)), inSeconds(s.Busy), inSeconds(s.Starved), inSeconds(s.Blocked))
+			t.AddToned(tone, s.Name, strconv.Itoa(max(1, s.Workers)), spent(s.Busy), spent(s.Starved), spent(s.Blocked))
 		}
 	}
 	return t
