@@ -26,6 +26,7 @@ type serveFlags struct {
 	trace   *traceFlag
 	server  server.Options
 	tf32    bool
+	queues  int64
 	timeout time.Duration
 }
 
@@ -58,6 +59,8 @@ SIGTERM stops being ready, answers the requests that were admitted, and exits.`,
 	flags.BoolVar(&o.AllowControl, "allow-model-control", false, "let clients load and unload models")
 	flags.Func("max-request-size", "refuse a request of more than this `SIZE`, once decompressed (default: what each model's largest could need)",
 		func(text string) (err error) { o.MaxRequestBytes, err = unit.ParseBytes(text); return err })
+	flags.Func("queue-size", "hold at most this `SIZE` of requests, for all the models together (default 256MiB)",
+		func(text string) (err error) { f.queues, err = unit.ParseBytes(text); return err })
 	flags.DurationVar(&f.timeout, "shutdown-timeout", 20*time.Second, "after SIGTERM, drop the requests that are left after this `TIME`")
 	f.trace = addTraceFlag(cmd)
 	return cmd
@@ -78,7 +81,7 @@ func (f *serveFlags) run(cmd *cobra.Command, path string) error {
 	}
 	defer saveTrace()
 	options := fleetOptions()
-	options.TF32, options.Trace = f.tf32, recorder
+	options.TF32, options.Trace, options.QueueBytes = f.tf32, recorder, f.queues
 
 	f.server.Version, f.server.Log = version(), slog.Default()
 	s, err := startService(ctx, f.server, cfg, func() (*config.Config, error) { return f.models.read(path) }, options, func(p *plan.Plan) {

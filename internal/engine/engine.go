@@ -5,6 +5,7 @@
 package engine
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -16,9 +17,13 @@ import (
 	"github.com/tenon/tenon/internal/trace"
 )
 
+// DefaultQueueBytes is the size of all the models' queues together.
+const DefaultQueueBytes = 256 << 20
+
 // Options are an engine's settings.
 type Options struct {
-	Trace *trace.Recorder // gets a span for every step and copy; may be nil
+	Trace      *trace.Recorder // gets a span for every step and copy; may be nil
+	QueueBytes int64           // bounds the requests of all the models together, as sched.Pool tells; 0 is the default
 }
 
 // Engine runs models on a set of devices. It is safe for concurrent use.
@@ -31,6 +36,7 @@ type Engine struct {
 
 	mu       sync.Mutex // guards what follows, each worker's state and each model's statistics
 	sched    *sched.Scheduler
+	queues   sched.Pool
 	models   map[*Model]bool
 	closed   bool // no more models are loaded
 	stopping bool // the workers return
@@ -49,6 +55,7 @@ type site struct {
 // New starts an engine. The devices stay the caller's, to close after the engine.
 func New(devices []*device.Device, options Options) *Engine {
 	e := &Engine{origin: time.Now(), models: map[*Model]bool{}}
+	e.queues.Bytes = cmp.Or(options.QueueBytes, DefaultQueueBytes)
 	for _, d := range devices {
 		s := &site{Device: d, info: d.Info()}
 		s.compute = e.addWorker(s, options.Trace.Row(s.info.Name))

@@ -328,3 +328,24 @@ func TestBatchesFormOnOneProcessor(t *testing.T) {
 		t.Errorf("32 clients' %d rows took %d runs", s.Rows, s.Executions)
 	}
 }
+
+func TestModelsShareOneBoundOnTheirQueues(t *testing.T) {
+	e := start(t, 1)
+	var models [4]*Model
+	for i := range models {
+		models[i] = load(t, e, served(diamond("d0", "d0", "d0")))
+	}
+	var total int64
+	for _, m := range models {
+		for err := error(nil); err == nil; {
+			_, err = m.Reserve(1 << 20)
+		}
+		held := m.Stats().QueueBytes
+		if total += held; held < DefaultQueueBytes/8 || held > DefaultQueueBytes/2 {
+			t.Errorf("a model holds %d bytes", held)
+		}
+	}
+	if total > DefaultQueueBytes {
+		t.Errorf("the models hold %d bytes", total)
+	}
+}

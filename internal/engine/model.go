@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,9 +15,6 @@ import (
 	"github.com/tenon/tenon/internal/sched"
 	"github.com/tenon/tenon/internal/tensor"
 )
-
-// DefaultQueueBytes is the size of a model's queue where its spec gives none.
-const DefaultQueueBytes = 128 << 20
 
 // Spec is a model to load.
 //
@@ -39,8 +35,10 @@ type Spec struct {
 
 	// InFlight is the most batches under way in one copy, which the plan has reserved memory for.
 	// The default, one more than the copy has devices, keeps them all busy.
-	InFlight   int
-	QueueBytes int64 // bounds its requests, waiting or running, and its reservations
+	InFlight int
+	// QueueBytes gives it a queue of its own, for its requests, waiting or running, and its reservations.
+	// With 0 it shares the engine's with the other models, and may hold half of that.
+	QueueBytes int64
 
 	Warm    [][]tensor.Tensor  // inputs to run before it is ready, smallest to largest
 	Session device.LoadOptions // for each of its steps
@@ -118,7 +116,10 @@ func (m *Model) load(ctx context.Context, spec Spec) error {
 }
 
 func (m *Model) policy(spec Spec) sched.Spec {
-	policy := sched.Spec{Name: spec.Name, InFlight: 1, QueueBytes: cmp.Or(spec.QueueBytes, DefaultQueueBytes)}
+	policy := sched.Spec{Name: spec.Name, InFlight: 1, QueueBytes: spec.QueueBytes}
+	if pool := &m.engine.queues; spec.QueueBytes == 0 {
+		policy.Pool, policy.QueueBytes = pool, pool.Bytes/2
+	}
 	for _, r := range m.routes {
 		policy.Copies = append(policy.Copies, r.steps)
 	}

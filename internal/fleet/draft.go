@@ -20,7 +20,7 @@ type Options struct {
 	GPUs     []string // hardware that is not here, such as 4xT4, to plan for in place of the devices
 	TF32     bool
 	NoCopies bool // leave idle devices idle
-	// QueueBytes bounds each model's requests; 0 is the engine's default.
+	// QueueBytes bounds the requests of all the models together; 0 is the engine's default.
 	QueueBytes int64
 	// Sample reads the file that a model's sample key names.
 	Sample func(path string) (map[string]tensor.Tensor, error)

@@ -46,7 +46,7 @@ func (d *Draft) Start(ctx context.Context) (*Fleet, error) {
 		}
 		f.devices = append(f.devices, opened)
 	}
-	f.engine = engine.New(f.devices, engine.Options{Trace: d.options.Trace})
+	f.engine = engine.New(f.devices, engine.Options{Trace: d.options.Trace, QueueBytes: d.options.QueueBytes})
 	var models []*Model
 	for i, placed := range d.Plan.Models {
 		m, err := f.load(ctx, d.Sources[i], placed)
@@ -72,7 +72,7 @@ func openDevice(info hardware.Device, opts Options) (*device.Device, error) {
 func (f *Fleet) load(ctx context.Context, s *Source, placed *plan.Model) (*Model, error) {
 	loaded, err := f.engine.Load(ctx, engine.Spec{
 		Name: placed.Name, Copies: placed.Programs, Inputs: placed.Inputs, Outputs: placed.Outputs,
-		MaxBatch: placed.MaxBatch, Mergeable: placed.Merged, InFlight: placed.InFlight, QueueBytes: f.options.QueueBytes,
+		MaxBatch: placed.MaxBatch, Mergeable: placed.Merged, InFlight: placed.InFlight,
 		SLO: s.Config.SLO, Deadline: s.Config.Deadline, Rate: s.Config.Rate,
 		Warm: s.warmups(placed.MaxBatch),
 	})

@@ -17,6 +17,7 @@ type Spec struct {
 	Rate       float64       // requests a second that neighbours must leave room for; 0 is not declared
 	InFlight   int           // the most batches under way in one copy; 0 is one more than its devices
 	QueueBytes int64         // 0 is no limit
+	Pool       *Pool         // what its queue shares with other models'; may be nil
 }
 
 // Step is a node of a program. Steps are listed in an order in which they could run.
@@ -53,6 +54,9 @@ func (s *Scheduler) Add(spec Spec) *Model {
 		m.copies = append(m.copies, newReplica(m, i, steps))
 	}
 	m.promise(1, 1)
+	if p := spec.Pool; p != nil {
+		p.seat(append(p.models, m))
+	}
 	return m
 }
 
@@ -70,7 +74,7 @@ func (m *Model) Seed(copyIndex, step, rows int, width int64, took time.Duration)
 func (m *Model) Submit(now Time, r *Request) error {
 	m.prepare(r)
 	m.expire(now)
-	if err := m.room(r.Bytes); err != nil {
+	if err := m.room(0, r.Bytes); err != nil {
 		return err
 	}
 	m.arrive(now, r)
@@ -83,7 +87,7 @@ func (m *Model) Submit(now Time, r *Request) error {
 	if m.pending++; m.pending == 1 {
 		m.activate()
 	}
-	m.bytes += r.Bytes
+	m.hold(r.Bytes)
 	r.cost = m.addedCost(r, at)
 	m.queue.insert(r, at.after)
 	return nil
@@ -110,32 +114,6 @@ func (m *Model) prepare(r *Request) {
 	r.due = min(r.Deadline, r.Arrived+cmp.Or(m.spec.SLO, patience))
 }
 
-// Reserve holds queue space for a request that is still being read, or returns a *Refusal.
-// The caller may already hold some for the same request, and says how much.
-func (m *Model) Reserve(held, more int64) error {
-	m.bytes -= held
-	err := m.room(held + more)
-	m.bytes += held
-	if err == nil {
-		m.bytes += more
-	}
-	return err
-}
-
-// Release gives back space that Reserve held.
-func (m *Model) Release(bytes int64) { m.bytes -= bytes }
-
-// room lets one request of any size into an empty queue, or a large one could never be served.
-func (m *Model) room(bytes int64) error {
-	switch limit := m.spec.QueueBytes; {
-	case m.closed:
-		return m.refusal(Closed)
-	case limit > 0 && m.bytes > 0 && bytes > limit-m.bytes:
-		return &Refusal{Reason: Full, Model: m.spec.Name, Limit: limit}
-	}
-	return nil
-}
-
 // Cancel gives up a request. A waiting one ends at once. One that is running ends with
 // its batch, which stops after its current step if nobody else needs it.
 func (r *Request) Cancel() {
@@ -160,9 +138,6 @@ func (m *Model) Waiting() int {
 	}
 	return n
 }
-
-// Bytes is the queue space in use.
-func (m *Model) Bytes() int64 { return m.bytes }
 
 // Close refuses further requests. The scheduler forgets the model once those it has accepted have ended.
 func (m *Model) Close() {
@@ -200,7 +175,7 @@ func (m *Model) drop(r *Request, err error) {
 // end is the one way out for an accepted request.
 func (m *Model) end(r *Request, err error) {
 	r.state, r.Err = outside, err
-	m.bytes -= r.Bytes
+	m.hold(-r.Bytes)
 	m.s.finished = append(m.s.finished, r)
 	if m.pending--; m.pending > 0 {
 		return
@@ -223,6 +198,10 @@ func (m *Model) forget() {
 	for l := range m.lanes {
 		l.device.lanes = without(l.device.lanes, l)
 		l.promise(0)
+	}
+	if p := m.spec.Pool; p != nil {
+		p.seat(without(p.models, m))
+		m.spec.Pool = nil // a reservation may outlast it
 	}
 }
 

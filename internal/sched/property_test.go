@@ -58,8 +58,11 @@ func playAtRandom(t *testing.T, seed uint64) *world {
 	random := rand.New(rand.NewPCG(seed, 0))
 	w, failure := newWorld(1+random.IntN(4)), errors.New("a step failed")
 	var models []*Model
+	pool := &Pool{Bytes: 200 + random.Int64N(6000)}
 	for range 1 + random.IntN(4) {
-		models = append(models, w.Add(randomSpec(random, len(w.devices))))
+		spec := randomSpec(random, len(w.devices))
+		spec.Pool = pool
+		models = append(models, w.Add(spec))
 	}
 	bad := map[*Request]bool{}
 	for range 150 {
@@ -88,7 +91,7 @@ func playAtRandom(t *testing.T, seed uint64) *world {
 		ran[task] = true
 		return nil
 	}
-	w.after = func() { checkBudgets(t, w, models) }
+	w.after = func() { checkBudgets(t, w, models, pool) }
 	w.run()
 
 	for _, c := range w.calls {
@@ -124,12 +127,21 @@ func checkTask(t *testing.T, task Task, ran map[Task]bool) {
 	}
 }
 
-func checkBudgets(t *testing.T, w *world, models []*Model) {
+func checkBudgets(t *testing.T, w *world, models []*Model, pool *Pool) {
 	held := map[*Model]int64{}
+	var total, largest, lent int64
 	for _, c := range w.calls {
 		if c.state != outside {
 			held[c.of] += c.Bytes
+			total += c.Bytes
 		}
+		largest = max(largest, c.Bytes)
+	}
+	for _, m := range pool.models {
+		lent += pool.loan(held[m])
+	}
+	if total > pool.Bytes+largest || lent != pool.lent {
+		t.Errorf("%d bytes are held of %d, with %d lent and %d counted as lent", total, pool.Bytes, lent, pool.lent)
 	}
 	for _, m := range models {
 		if held[m] > m.spec.QueueBytes || held[m] != m.Bytes() {

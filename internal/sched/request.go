@@ -76,6 +76,7 @@ type Refusal struct {
 	Model      string
 	Need, Left time.Duration // if Late: the time it would take, and the time it had
 	Limit      int64         // if Full: the queue's size in bytes
+	Pooled     bool          // if Full: Limit is its share of a Pool, which has no more to lend
 }
 
 func (r *Refusal) Error() string {
@@ -84,6 +85,9 @@ func (r *Refusal) Error() string {
 		return fmt.Sprintf("%s cannot answer by the deadline: it would take %v, and %v is left",
 			r.Model, r.Need.Round(time.Microsecond), max(0, r.Left).Round(time.Microsecond))
 	case Full:
+		if r.Pooled {
+			return fmt.Sprintf("%s is overloaded: its own %s of queue is full, and so is the space that the models share", r.Model, unit.Bytes(r.Limit))
+		}
 		return fmt.Sprintf("%s is overloaded: its queue of %s is full", r.Model, unit.Bytes(r.Limit))
 	case Expired:
 		return r.Model + " cannot answer by the deadline: the request's time ran out while it waited"
