@@ -161,15 +161,26 @@ func (s *service) announce(cmd *cobra.Command) error {
 	return err
 }
 
-// await reloads at each SIGHUP, until it is time to stop.
+// await reloads at each SIGHUP, until it is time to stop. A reload may wait long for the
+// requests of an old version, so it goes on beside the stopping, and ends with them.
 func (s *service) await(ctx context.Context, hangups <-chan os.Signal) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go s.reload(ctx, hangups)
+	select {
+	case <-ctx.Done():
+		slog.Info("stopping: answering the requests that were admitted")
+		return nil
+	case err := <-s.Failed():
+		return err
+	}
+}
+
+func (s *service) reload(ctx context.Context, hangups <-chan os.Signal) {
 	for {
 		select {
 		case <-ctx.Done():
-			slog.Info("stopping: answering the requests that were admitted")
-			return nil
-		case err := <-s.Failed():
-			return err
+			return
 		case <-hangups:
 			if err := errors.Join(s.ReloadSecrets(), s.repository.Reload(ctx)); err == nil {
 				slog.Info("reloaded")

@@ -135,3 +135,23 @@ func TestAModelThatCannotBeServedCallsOffTheSwap(t *testing.T) {
 	}
 	r.expect(inferM, oneRow, 200, "[1,2.5]")
 }
+
+func TestASwapThatWaitsForItsRequestsDoesNotHoldUpShutdown(t *testing.T) {
+	runner, entered, _ := gate()
+	backend := &fakeBackend{models: []Model{echo("m", 1, runner)}}
+	r := listen(t, Options{}, nil).attach(backend)
+	r.stop = func() {}
+	var running sync.WaitGroup
+	running.Go(func() { r.expect(inferM, oneRow, 0, "") })
+	<-entered
+	running.Go(func() { _ = backend.publish(nil) })
+	for len(r.table.Load().models) > 0 {
+		runtime.Gosched()
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if err := r.Shutdown(ctx); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
+	running.Wait()
+}

@@ -16,10 +16,17 @@ type table struct {
 // publish serves these models from now on, unless one of them cannot be served.
 // It returns once no request is using a model that was left out.
 func (s *Server) publish(backend Backend, models []Model) error {
+	gone, err := s.replaceTable(backend, models)
+	retire(gone) // without the lock, or a long queue would keep Shutdown from its timeout
+	return err
+}
+
+// replaceTable gives the models that were left out.
+func (s *Server) replaceTable(backend Backend, models []Model) ([]*served, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.isDraining() {
-		return errDraining
+		return nil, errDraining
 	}
 	gone, next := slices.Clone(s.table.Load().models), &table{backend: backend, byName: map[string][]*served{}}
 	for _, model := range models {
@@ -29,14 +36,13 @@ func (s *Server) publish(backend Backend, models []Model) error {
 			m = gone[i]
 			gone = slices.Delete(gone, i, i+1)
 		} else if m, err = newServed(model, &s.options); err != nil {
-			return err
+			return nil, err
 		}
 		next.models = append(next.models, m)
 		next.byName[m.Config.Name] = append(next.byName[m.Config.Name], m)
 	}
 	s.table.Store(next)
-	retire(gone)
-	return nil
+	return gone, nil
 }
 
 // retire waits for the requests that are using the models, and keeps any more from doing so.
