@@ -56,6 +56,10 @@ func (s *Server) answer(x *exchange, w http.ResponseWriter, r *http.Request, nam
 	if err := s.readRequest(x, m, w, r); err != nil {
 		return 0, m.reject(err)
 	}
+	if cap(x.buffer) > maxPooledBytes { // while it waits, the queue pays for the body or its tensors, not both
+		x.buffer = nil
+		defer func() { x.request = kserve.Request{} }()
+	}
 	outputs, err := m.run(r.Context(), &x.request, arrived, &x.held)
 	if err != nil {
 		return 0, err

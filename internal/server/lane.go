@@ -13,8 +13,11 @@ import (
 	"time"
 )
 
-// watchAfter is how long a request runs before its lane starts to look for a client that has left.
-const watchAfter = 10 * time.Millisecond
+const (
+	// watchAfter is how long a request runs before its lane starts to look for a client that has left.
+	watchAfter  = 10 * time.Millisecond
+	maxLineEnds = 4 // bytes, between a body and the next request
+)
 
 // lane serves the small, plain inference requests of one kept-alive HTTP/1.1 connection.
 //
@@ -58,7 +61,7 @@ func (s *Server) enterLane(w http.ResponseWriter, r *http.Request, handler http.
 	}
 	ctx, leave := context.WithCancel(s.abort)
 	defer leave()
-	l := &lane{server: s, conn: replay(conn, buffered.Reader), header: http.Header{}, leave: leave, watched: make(chan struct{}, 1)}
+	l := &lane{server: s, conn: replay(conn, buffered.Reader), header: http.Header{}, leave: leave, watched: make(chan struct{}, 2)}
 	l.reader, l.watch = bufio.NewReader(l.conn), time.AfterFunc(time.Hour, l.watchClient)
 	l.watch.Stop()
 	l.request = (&http.Request{
@@ -80,16 +83,31 @@ func (l *lane) run(handler http.Handler) {
 	stopWaking := context.AfterFunc(s.retired, func() { _ = l.conn.SetReadDeadline(time.Unix(1, 0)) })
 	defer stopWaking()
 	for l.exchange(handler) {
-		if _, err := l.reader.Peek(1); err != nil {
+		buffered, err := l.awaitRequest()
+		if err != nil {
 			return
 		}
-		buffered, _ := l.reader.Peek(l.reader.Buffered())
 		size, plain := readHead(buffered, l.request)
 		if !plain {
 			givenBack = s.returns.give(replay(l.conn, l.reader))
 			return
 		}
 		_, _ = l.reader.Discard(size) // it is all buffered
+	}
+}
+
+// awaitRequest gives what has come of the next request. Like net/http, it steps over
+// the line ends that some clients send after a body.
+func (l *lane) awaitRequest() ([]byte, error) {
+	for skipped := 0; ; skipped++ {
+		first, err := l.reader.Peek(1)
+		if err != nil {
+			return nil, err
+		}
+		if skipped == maxLineEnds || first[0] != '\r' && first[0] != '\n' {
+			return l.reader.Peek(l.reader.Buffered())
+		}
+		_, _ = l.reader.Discard(1)
 	}
 }
 
@@ -101,10 +119,14 @@ func (l *lane) exchange(handler http.Handler) bool {
 		_ = l.conn.SetReadDeadline(time.Now().Add(s.options.Patience))
 	}
 	handler.ServeHTTP(l, l.request)
+	if l.left > 0 { // as net/http does, to keep the connection of a request that was turned away unread
+		_, _ = io.Copy(io.Discard, l)
+	}
 	if l.left == 0 && !l.watch.Stop() {
 		l.renewed = time.Time{}
+		<-l.watched // it has lifted the deadline
 		_ = l.conn.SetReadDeadline(time.Unix(1, 0))
-		<-l.watched
+		<-l.watched // it has stopped reading
 	}
 	if time.Since(l.renewed) > time.Second {
 		l.renewed = time.Now()
@@ -129,7 +151,10 @@ func (l *lane) Read(p []byte) (int, error) {
 }
 
 // watchClient cancels the request if its connection ends before exchange interrupts the read.
+// A request may wait for its model long past the deadline for reading it.
 func (l *lane) watchClient() {
+	_ = l.conn.SetReadDeadline(time.Time{})
+	l.watched <- struct{}{}
 	if _, err := l.reader.Peek(1); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 		l.leave()
 	}
@@ -142,9 +167,14 @@ func (l *lane) Header() http.Header { return l.header }
 // WriteHeader notes the reply's status.
 func (l *lane) WriteHeader(status int) { l.status = status }
 
-// Write adds to the reply, which is sent whole once the handler returns.
+// Write takes the whole of the reply's body, which is sent once the handler returns.
+// It does not copy one that is too large for the handler to reuse.
 func (l *lane) Write(p []byte) (int, error) {
-	l.body = append(l.body, p...)
+	if len(p) > maxPooledBytes {
+		l.body = p
+	} else {
+		l.body = append(l.body, p...)
+	}
 	return len(p), nil
 }
 

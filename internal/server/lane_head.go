@@ -91,7 +91,7 @@ type head struct {
 // add takes a header's line, and reports whether the request is still plain.
 func (h *head) add(line []byte) bool {
 	key, value, ok := bytes.Cut(line, []byte(":"))
-	if value = bytes.Trim(value, " "); !ok || !isWord(key) || len(value) == 0 {
+	if value = bytes.Trim(value, " "); !ok || !isWord(key, "") || len(value) == 0 {
 		return false
 	}
 	is := func(name string) bool { return len(key) == len(name) && strings.EqualFold(string(key), name) }
@@ -100,6 +100,7 @@ func (h *head) add(line []byte) bool {
 		return h.length < 0 && h.setLength(value)
 	case is("Host"):
 		h.hosts++
+		return isWord(value, ".:[]")
 	case is("Connection"):
 		return strings.EqualFold(string(value), "keep-alive")
 	}
@@ -128,10 +129,10 @@ func (h *head) setLength(digits []byte) bool {
 	return true
 }
 
-// isWord reports whether a header's name has only letters, digits, hyphens and underscores.
-func isWord(name []byte) bool {
+// isWord reports whether a name has only letters, digits, hyphens, underscores and these others.
+func isWord(name []byte, others string) bool {
 	for _, c := range name {
-		if c|0x20-'a' >= 26 && c-'0' >= 10 && c != '-' && c != '_' {
+		if c|0x20-'a' >= 26 && c-'0' >= 10 && c != '-' && c != '_' && strings.IndexByte(others, c) < 0 {
 			return false
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -74,6 +75,8 @@ func TestALaneAnswersAsNetHTTPDoes(t *testing.T) {
 		inferM + fmt.Sprintf(" HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n", len(oneRow), oneRow),
 		post("", oneRow), post("Content-Encoding: gzip\r\n", squeeze("gzip", oneRow)), post("", oneRow),
 		post("Cookie: "+strings.Repeat("a", 9000)+"\r\n", oneRow), post("", oneRow),
+		post("", oneRow) + "\r\n", post("", oneRow), post("Inference-Header-Content-Length: 0\r\n", strings.Repeat("abcd", 9000)),
+		post("", bodyOf("[2,9000]", "["+strings.Repeat("99,", 17999)+"7]")), post("", bodyOf("[1,9000]", "["+strings.Repeat("1e9,", 8999)+"7]")), post("", oneRow),
 	}
 	var want []string
 	for _, request := range requests {
@@ -96,10 +99,49 @@ func TestALaneAnswersAsNetHTTPDoes(t *testing.T) {
 func TestALaneChecksTheTokenOfEveryRequest(t *testing.T) {
 	w := dial(t, serve(t, Options{TokenFile: writeFile(t, "", "sesame")}, echo("m", 1, &fakeRunner{})))
 	w.send(post("Authorization: Bearer sesame\r\n", oneRow) + post("", post("Authorization: Bearer sesame\r\n", oneRow)))
-	if first, second := w.reply(), w.reply(); !strings.HasPrefix(first, "200") || !strings.HasPrefix(second, "401") {
-		t.Errorf("got %s\nand %s", first, second)
+	w.send(post("Authorization: Bearer sesame\r\n", "{"))
+	for _, want := range []string{"200", "401", "400"} { // the second's body is not taken for a request
+		if got := w.reply(); !strings.HasPrefix(got, want) {
+			t.Errorf("got %s, want %s", got, want)
+		}
 	}
-	w.wantClosed() // or the unread body would be taken for a request
+}
+
+func TestALaneLeavesABadHostToNetHTTP(t *testing.T) {
+	w := dial(t, serve(t, Options{}, echo("m", 1, &fakeRunner{})))
+	w.send(post("", oneRow) + strings.Replace(post("", oneRow), "Host: x", "Host: a b", 1))
+	w.reply()
+	if reply, err := http.ReadResponse(w.reader, nil); err != nil || reply.StatusCode != http.StatusBadRequest {
+		t.Errorf("got %v, %v", reply, err)
+	}
+}
+
+// deadlines is a connection whose reads fail at once while they have a deadline, as if it had passed.
+type deadlines struct {
+	net.Conn
+	set bool
+}
+
+func (c *deadlines) SetReadDeadline(at time.Time) error {
+	c.set = !at.IsZero()
+	return nil
+}
+
+func (c *deadlines) Read([]byte) (int, error) {
+	if c.set {
+		return 0, os.ErrDeadlineExceeded
+	}
+	return 0, io.EOF
+}
+
+func TestALaneSeesAClientLeaveAfterTheDeadlineForItsBody(t *testing.T) {
+	ctx, leave := context.WithCancel(t.Context())
+	defer leave()
+	l := &lane{conn: &replayConn{Conn: &deadlines{set: true}}, leave: leave, watched: make(chan struct{}, 2)}
+	l.reader = bufio.NewReader(l.conn)
+	if l.watchClient(); ctx.Err() == nil {
+		t.Error("the request goes on")
+	}
 }
 
 func TestALaneOutlastsASlowModelAndEndsWithTheServer(t *testing.T) {
