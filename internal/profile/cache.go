@@ -22,7 +22,7 @@ import (
 )
 
 // cacheVersion changes whenever the same model would get a different profile.
-const cacheVersion = 3
+const cacheVersion = 4
 
 // cache is the path of a model's cached profile, or "" where none is kept.
 type cache string

@@ -14,6 +14,7 @@ import (
 type fitter struct {
 	order      *split.Order
 	probes     []*probe
+	shortest   *probe // nil unless it ran
 	samples    *shape.Samples
 	flow       flow
 	selections []selection
@@ -24,8 +25,13 @@ type fitter struct {
 type selection struct{ kept, most []int64 }
 
 func fit(order *split.Order, a *attempt, probes []*probe) *cost.Profile {
+	var shortest *probe
+	if i := slices.IndexFunc(probes, func(p *probe) bool { return p.shortest }); i >= 0 {
+		shortest = probes[i]
+		probes = slices.Delete(probes, i, i+1)
+	}
 	f := &fitter{
-		order: order, probes: probes, flow: traceFlow(order.Model), seenDims: map[string][]shape.Dim{},
+		order: order, probes: probes, shortest: shortest, flow: traceFlow(order.Model), seenDims: map[string][]shape.Dim{},
 		samples: shape.NewSamples(each(probes, func(p *probe) shape.Sizes { return p.sizes })),
 	}
 	g := order.Model.Graph
@@ -128,12 +134,35 @@ func (f *fitter) tensor(name string) *cost.Tensor {
 		}
 		t.Values = append(t.Values, f.samples.Dim(column))
 	}
+	f.forgetClipped(name, t)
 	if f.seenDims[name] = t.Dims; f.flow.unsized[name] && t.Ranked {
 		t.Dims = make([]shape.Dim, len(t.Dims))
 		f.worstCase(seen, bytes)
 	}
 	t.Bound = f.samples.Growth(bytes)
 	return t
+}
+
+// forgetClipped makes unknown each size that a part would declare, but that the shortest probe contradicts.
+func (f *fitter) forgetClipped(name string, t *cost.Tensor) {
+	if f.shortest == nil || f.order.IsConstant(name) {
+		return
+	}
+	forget := func(dims []shape.Dim, seen []int64) {
+		for i := range min(len(dims), len(seen)) {
+			_, constant := dims[i].Const()
+			_, isAxis := dims[i].Axis()
+			if size, _ := dims[i].At(f.shortest.sizes); (constant || isAxis) && size != seen[i] {
+				dims[i] = shape.Dim{}
+			}
+		}
+	}
+	seen := f.shortest.seen[name]
+	if len(seen.shape) != len(t.Dims) {
+		t.Ranked, t.Dims = false, nil
+	}
+	forget(t.Dims, seen.shape)
+	forget(t.Values, seen.values)
 }
 
 // worstCase raises a tensor's bytes to what they would be had every selector kept everything.

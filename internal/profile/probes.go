@@ -17,6 +17,7 @@ type probe struct {
 	optional bool  // whether the profile can do without it
 	compared bool  // whether its outputs are kept, to see if rows interact
 	largest  bool
+	shortest bool // whether it only tests the formulas that the others give
 
 	live    map[string]*device.Value // what later pieces read
 	seen    map[string]sighting
@@ -134,6 +135,9 @@ func (a *attempt) probes() []*probe {
 		wide := a.probe(firstRows(16), func(i int) int { return free - 1 - i + min(free, 1) })
 		wide.optional, list = true, append(list, wide)
 	}
+	if free > 0 && !a.loose {
+		list = append(list, a.shortest())
+	}
 	if free > 0 && a.unit > 0 {
 		list = append(list, a.largest())
 	}
@@ -178,6 +182,18 @@ func (a *attempt) probe(rows []int, pick func(i int) int) *probe {
 func (a *attempt) largest() *probe {
 	p := a.probe([]int{0}, nil)
 	p.optional, p.largest = true, true
+	return p
+}
+
+// shortest has every axis but the batch at 1. A size that is clipped, as in x[:, -3:], shows only here.
+func (a *attempt) shortest() *probe {
+	p := a.probe([]int{0, 1}, nil)
+	for _, axis := range a.axes {
+		if !axis.Batch {
+			p.sizes[axis.Name] = 1
+		}
+	}
+	p.optional, p.shortest = true, true
 	return p
 }
 

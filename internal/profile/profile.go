@@ -80,7 +80,10 @@ func (r *runner) measure(ctx context.Context, readings []*signature) (*cost.Prof
 		err := r.sweep(ctx, a.signature, probes)
 		var failed *runError
 		if errors.As(err, &failed) {
-			first = cmp.Or(first, err)
+			// An earlier reading fails just for being wrong, which would hide the real cause.
+			if len(a.axes) == len(readings[len(readings)-1].axes) {
+				first = cmp.Or(first, err)
+			}
 			continue
 		}
 		if err == nil {
@@ -94,7 +97,14 @@ func (r *runner) measure(ctx context.Context, readings []*signature) (*cost.Prof
 	if len(r.source.sample) > 0 {
 		return nil, fault.Input("the model does not run on the sample: %w", first)
 	}
-	return nil, fault.Input("the model does not run on made-up inputs: %w\nGive it real ones with --sample FILE.npz", first)
+	advice := "Give it real ones with --sample FILE.npz"
+	for _, axis := range readings[len(readings)-1].axes {
+		if axis.Assumed {
+			advice += fmt.Sprintf(", or a size that it takes with --max-dim %s=N", axis.Name)
+			break
+		}
+	}
+	return nil, fault.Input("the model does not run on made-up inputs: %w\n%s", first, advice)
 }
 
 // settleLargest deals with a model that failed at its largest shape, as one with a short table of

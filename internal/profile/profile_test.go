@@ -102,6 +102,69 @@ func TestASizeThatIsConstantOnlyWhileSmallIsNotDeclared(t *testing.T) {
 	}
 }
 
+func TestASizeThatIsConstantOnlyWhileLargeIsNotDeclared(t *testing.T) {
+	m := of(func(n *onnxtest.Net, x string) string {
+		return n.Op("Slice", x, n.Ints(-3), n.Ints(1<<40), n.Ints(1)) // the last three, if there are three
+	}, batch, sequence)
+	p := measure(t, m, profile.Options{})
+	if slices.Contains(p.Declare("y").Dims, onnx.Fixed(3)) || p.Outputs[0].Dims[1].Size >= 0 || p.Coupled != "" {
+		t.Errorf("y is declared as %v, and to clients as %v; coupling is %q", p.Declare("y").Dims, p.Outputs[0], p.Coupled)
+	}
+}
+
+// scikit-learn's encoders refuse an unknown category unless told otherwise.
+func TestEachColumnIsGivenCategoriesOfItsOwn(t *testing.T) {
+	ml := func(n *onnxtest.Net, op string, inputs []string, attrs ...*onnx.Attr) string {
+		node := n.Node(op, inputs, 1, attrs...)
+		node.Domain = "ai.onnx.ml"
+		return node.Outputs[0]
+	}
+	for name, pick := range map[string]func(n *onnxtest.Net, table string, i int64) string{
+		"Gather": func(n *onnxtest.Net, table string, i int64) string {
+			return n.OpWith("Gather", []string{table, n.Ints(i)}, onnx.Int("axis", 1))
+		},
+		"Slice": func(n *onnxtest.Net, table string, i int64) string {
+			return n.Op("Slice", table, n.Ints(i), n.Ints(i+1), n.Ints(1))
+		},
+		"ArrayFeatureExtractor": func(n *onnxtest.Net, table string, i int64) string {
+			return ml(n, "ArrayFeatureExtractor", []string{table, n.Ints(i)})
+		},
+	} {
+		m := of(func(n *onnxtest.Net, x string) string {
+			table := n.OpWith("Concat", []string{x, n.Input("more", tensor.Float32, batch, onnx.Fixed(1))}, onnx.Int("axis", 1))
+			var encoded []string
+			for i := range int64(3) {
+				codes := n.OpWith("Cast", []string{pick(n, table, i)}, onnx.Int("to", int64(tensor.Int64)))
+				encoded = append(encoded, ml(n, "OneHotEncoder", []string{codes}, onnx.Ints("cats_int64s", 10*i+5, 10*i+6), onnx.Int("zeros", 0)))
+			}
+			return n.OpWith("Concat", encoded, onnx.Int("axis", 2))
+		}, batch, onnx.Fixed(2))
+		m.Opsets = append(m.Opsets, onnx.Opset{Domain: "ai.onnx.ml", Version: 3})
+		if _, err := try(t, m, profile.Options{}); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestAMadeUpDivisorIsNotZero(t *testing.T) {
+	measure(t, of(func(n *onnxtest.Net, x string) string {
+		count := n.Input("count", tensor.Int64, batch, onnx.Fixed(8))
+		return n.Op("Add", x, n.OpWith("Cast", []string{n.Op("Div", n.Ints(100), count)}, onnx.Int("to", int64(tensor.Float32))))
+	}, batch, onnx.Fixed(8)), profile.Options{})
+}
+
+func TestAFailureNamesItsRealCauseAndTheSettingThatMendsIt(t *testing.T) {
+	m := of(func(n *onnxtest.Net, x string) string {
+		both := n.Op("Add", x, n.Input("offset", tensor.Float32, onnx.Dynamic(""), onnx.Fixed(1)))
+		return n.Op("MatMul", both, n.Noise(1, 400, 2))
+	}, onnx.Dynamic(""), onnx.Dynamic("samples"))
+	_, err := try(t, m, profile.Options{})
+	if !errors.Is(err, fault.ErrInput) || !strings.Contains(err.Error(), "MatMul") || !strings.Contains(err.Error(), "--max-dim samples=N") {
+		t.Errorf("got %v", err)
+	}
+	measure(t, m, profile.Options{MaxDims: map[string]int64{"samples": 400}})
+}
+
 func TestSizesThatDependOnDataAreBudgetedAtTheirWorst(t *testing.T) {
 	m := of(func(n *onnxtest.Net, x string) string {
 		none := n.Op("NonZero", n.Op("Greater", x, n.Constant(tensor.Scalar(float32(100)))))

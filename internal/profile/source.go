@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strconv"
@@ -18,7 +19,7 @@ import (
 // roots stay finite. Integers are 0 or 1, which index any table. Categories are ones the graph knows.
 type Source struct {
 	sample     map[string]tensor.Tensor
-	categories map[string]*onnx.Attr // by input
+	categories map[column]*onnx.Attr
 }
 
 // NewSource checks a sample, which may be nil, against the model's inputs.
@@ -47,29 +48,6 @@ func NewSource(m *onnx.Model, sample map[string]tensor.Tensor) (*Source, error) 
 		s.sample[v.Name] = value
 	}
 	return s, nil
-}
-
-// categories finds, for each input, the list of the first encoder that it reaches alone.
-func categories(g *onnx.Graph) map[string]*onnx.Attr {
-	origin, found := map[string]string{}, map[string]*onnx.Attr{}
-	for _, v := range g.Inputs {
-		origin[v.Name] = v.Name
-	}
-	for _, n := range g.Nodes {
-		input := origin[n.Input(0)]
-		if input == "" {
-			continue
-		}
-		for _, name := range []string{"cats_strings", "cats_int64s", "keys_strings", "keys_int64s"} {
-			if a := n.Attr(name); a != nil && found[input] == nil {
-				found[input] = a
-			}
-		}
-		if n.Is("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Gather") && len(n.Outputs) == 1 {
-			origin[n.Outputs[0]] = input
-		}
-	}
-	return found
 }
 
 // Inputs is a request of these sizes, in the order of the specs.
@@ -114,7 +92,7 @@ func (s *Source) input(which int, spec tensor.Spec, sizes shape.Sizes, rows []in
 		if sampled {
 			copyElement(t, i, sample, int(from))
 		} else {
-			makeUp(t, i, s.categories[spec.Name], uint64(which), uint64(row), uint64(within))
+			makeUp(t, i, s.known(spec.Name, within), uint64(which), uint64(row), uint64(within))
 		}
 		for axis := len(index) - 1; axis >= 0; axis-- {
 			if index[axis]++; index[axis] < t.Shape[axis] {
@@ -124,6 +102,11 @@ func (s *Source) input(which int, spec tensor.Spec, sizes shape.Sizes, rows []in
 		}
 	}
 	return t
+}
+
+// known is the values that an input may take at this position in a row, or nil for any.
+func (s *Source) known(input string, within int64) *onnx.Attr {
+	return cmp.Or(s.categories[column{input, within}], s.categories[column{input, allColumns}])
 }
 
 func copyElement(to tensor.Tensor, i int, from tensor.Tensor, j int) {
