@@ -31,7 +31,7 @@ func (g *Graph) Layers() []string {
 	}
 	if !slices.ContainsFunc(layers, func(layer string) bool { return layer != "" }) {
 		for i, n := range g.Nodes {
-			layers[i] = cmp.Or(strings.Trim(n.Name, "/."), fmt.Sprintf("%s_%d", n.Op, i))
+			layers[i] = cmp.Or(strings.Trim(n.Name, "/."), n.Numbered(i))
 		}
 		return layers
 	}
@@ -47,6 +47,9 @@ func (g *Graph) Layers() []string {
 	}
 	return layers
 }
+
+// Numbered is the layer of an unnamed node at this position, in a graph that names no layers.
+func (n *Node) Numbered(position int) string { return fmt.Sprintf("%s_%d", n.Op, position) }
 
 // scope is the layer that the exporter recorded for the node.
 func scope(n *Node) (layer string, ok bool) {

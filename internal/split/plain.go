@@ -47,12 +47,28 @@ func Plain(m *onnx.Model) (*onnx.Model, error) {
 		}
 	}
 	g.Prune()
+	keepNumbers(&g, m.Graph)
 	plain := m.With(&g)
 	plain.Path = m.Path
 	if plain.Opset() == 0 { // a model of ai.onnx.ml alone, to which unzip may have added an Identity
 		plain.Opsets = append(plain.Opsets, onnx.Opset{Version: 13})
 	}
 	return plain, nil
+}
+
+// keepNumbers names each unnamed node that has moved. Its layer may be called after its position in
+// the file, and a pin must mean the node that tenon inspect showed.
+func keepNumbers(g, file *onnx.Graph) {
+	writers := file.Writers()
+	for i, n := range g.Nodes {
+		if n.Name != "" || len(n.Outputs) == 0 {
+			continue
+		}
+		if was, ok := writers[n.Outputs[0]]; ok && was != i {
+			g.Nodes[i] = n.Clone()
+			g.Nodes[i].Name = file.Nodes[was].Numbered(was)
+		}
+	}
 }
 
 func unzip(g *onnx.Graph) {
