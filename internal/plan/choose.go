@@ -195,6 +195,8 @@ func (m *model) reason(c, best *candidate) string {
 	switch {
 	case c.layout == nil && c.Split == config.SplitTensor && m.unshardable != nil:
 		return m.unshardable.Error()
+	case c.layout == nil && c.Split == SplitNone && m.pinsApart():
+		return "its pins name several devices"
 	case c.layout == nil:
 		return "it does not fit"
 	case m.overrules(best, c):

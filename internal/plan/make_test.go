@@ -128,6 +128,14 @@ func TestPinsAreObeyedAndFilledAround(t *testing.T) {
 	}
 }
 
+func TestPinsAreNamedAsTheReasonForACut(t *testing.T) {
+	pins := []config.Pin{{Pattern: "stem", Device: "a"}, {Pattern: "head", Device: "b"}}
+	m := made(t, []hardware.Device{gpuOf("a", unit.GiB, 1), gpuOf("b", unit.GiB, 1)}, twelveLayers(t, config.Model{Place: pins})).Models[0]
+	if len(m.PassedOver) != 1 || !strings.Contains(m.PassedOver[0].Reason, "pins") {
+		t.Errorf("it passed over %+v", m.PassedOver)
+	}
+}
+
 func TestMistakesAreNamed(t *testing.T) {
 	devices := []hardware.Device{cpuOf("a", unit.GiB), cpuOf("b", unit.GiB)}
 	for want, cfg := range map[string]config.Model{

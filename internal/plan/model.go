@@ -68,6 +68,16 @@ func (m *model) wantedBatch() int {
 // isFree reports whether the user left its devices wholly to the planner.
 func (m *model) isFree() bool { return m.Config.Device == "" && m.Config.Parts == 0 && m.pins == nil }
 
+// pinnedOff reports whether any layer is pinned to a device other than this one.
+func (m *model) pinnedOff(device string) bool {
+	return slices.ContainsFunc(m.pins, func(pin string) bool { return pin != "" && pin != device })
+}
+
+// pinsApart reports whether the pins name more than one device.
+func (m *model) pinsApart() bool {
+	return m.pins != nil && m.pinnedOff(slices.Max(m.pins))
+}
+
 // allowed is the rooms that it may use.
 func (m *model) allowed(rooms []*room) []*room {
 	return filter(rooms, func(r *room) bool { return m.Config.Device == "" || r.Name == m.Config.Device })
@@ -94,7 +104,7 @@ func (m *model) place(rooms []*room, tight bool) (*layout, error) {
 func (m *model) whole(rooms []*room, tight bool) *layout {
 	s, end := m.at(m.maxBatch), len(m.chain.links)
 	rooms = filter(rooms, func(r *room) bool {
-		return r.fits(s.need(s.span(r, 0, end), 2)) && !slices.ContainsFunc(m.pins, func(pin string) bool { return pin != "" && pin != r.Name })
+		return r.fits(s.need(s.span(r, 0, end), 2)) && !m.pinnedOff(r.Name)
 	})
 	if len(rooms) == 0 {
 		return nil
