@@ -20,7 +20,7 @@ func (p *planner) seatLive() {
 func (p *planner) liveLimits() map[*room]float64 {
 	longest := map[*room]float64{}
 	for _, m := range p.options.Staying {
-		limit := max(stepShare*(m.SLOMS-m.LatencyMS)/1e3, shortestStep)
+		limit := LongestStep((m.SLOMS - m.LatencyMS) / 1e3)
 		for _, part := range m.Parts {
 			if r := p.room(part.Device); m.SLOMS > m.LatencyMS && (longest[r] == 0 || limit < longest[r]) {
 				longest[r] = limit

@@ -6,13 +6,14 @@ import (
 	"slices"
 )
 
-const (
-	// stepShare is the share of a neighbour's slack that one step may take. A request can wait for a
-	// whole step, and a step's time swings.
-	stepShare = 0.25
-	// shortestStep is the seconds below which more steps would cost more than they save.
-	shortestStep = 200e-6
-)
+// LongestStep is the seconds that a step may take beside a model with this many to spare within its SLO.
+func LongestStep(slack float64) float64 {
+	const (
+		share    = 0.25   // a request can wait for a whole step, and a step's time swings
+		shortest = 200e-6 // below this, more steps would cost more than they save
+	)
+	return max(share*slack, shortest)
+}
 
 // shortenSteps cuts each run that is longer than a neighbour on its device can wait. Nothing
 // interrupts a step, so this is what lets a model with a tight SLO share a device with a slow one.
@@ -30,7 +31,7 @@ func (p *planner) shortenSteps() {
 			for _, l := range other.copies {
 				for _, r := range l.rooms() {
 					if other != m && seconds > 0 {
-						longest[r] = min(cmp.Or(longest[r], math.Inf(1)), max(stepShare*seconds, shortestStep))
+						longest[r] = min(cmp.Or(longest[r], math.Inf(1)), LongestStep(seconds))
 					}
 				}
 			}

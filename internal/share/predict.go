@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/tenon/tenon/internal/plan"
 )
 
 // Bounds on the work of simulating, in events: requests, steps and slices. One takes about a microsecond.
@@ -97,15 +99,13 @@ func slack(streams []stream, own int) time.Duration {
 	return least
 }
 
-// As the planner does for serve, a run is cut into steps of at most stepShare of a neighbour's slack, but no shorter than shortestStep.
-const (
-	stepShare    = 0.25
-	shortestStep = 200 * time.Microsecond
-)
+func longestStep(slack time.Duration) time.Duration {
+	return seconds(plan.LongestStep(slack.Seconds()))
+}
 
 // steps is how many steps a run is cut into beside a neighbour with this slack.
 func steps(t tenant, runs curve, slack time.Duration) int {
-	longest := max(scale(slack, stepShare), shortestStep)
+	longest := longestStep(slack)
 	return max(min(int((runs.at(1).Mean+longest-1)/longest), t.pieces), 1)
 }
 
@@ -162,7 +162,7 @@ func flooded(streams []stream, flood int) []stream {
 	s.deadline, s.floodClients, s.floodRows = 0, 2, 1
 	switch {
 	case !s.mergeable:
-	case s.runs.at(s.maxBatch).Mean < scale(slack(streams, flood), stepShare):
+	case s.runs.at(s.maxBatch).Mean < longestStep(slack(streams, flood)):
 		s.floodRows = s.maxBatch
 	default:
 		s.floodClients = 2 * s.maxBatch
