@@ -48,12 +48,12 @@ func pick[T any](list []T, indices []int) (picked []T) {
 // keepApart looks for a model that missed because a neighbour's steps cannot be cut short enough for
 // it, and bars it from every model like that. It reports whether it found one.
 func (p *planner) keepApart(items []pack.Item, indices []int, got []latency) (found bool) {
-	runs := p.sizes[whole].runs
 	for at, i := range indices {
 		victim := p.stream(p.tenants[items[i].Model], items[i].Model, whole, 1)
 		blocks := func(model int) bool {
-			step := stream{steps: steps(p.tenants[model], runs[model], victim.slack())}
-			return model != items[i].Model && step.stepTime(runs[model].at(1)) > (victim.target()-victim.runs.at(1).Mean)/2
+			other := p.stream(p.tenants[model], model, whole, 1)
+			other.cut(p.tenants[model].pieces, victim.slack())
+			return model != items[i].Model && other.stepTime(other.runs.at(1)) > (victim.target()-victim.runs.at(1).Mean)/2
 		}
 		if got[at].met || !slices.ContainsFunc(indices, func(j int) bool { return blocks(items[j].Model) }) {
 			continue

@@ -161,6 +161,25 @@ func TestALongRunIsCutOrKeptAway(t *testing.T) {
 	}
 }
 
+func TestRunsAreCutByTheirFullBatchAsInServe(t *testing.T) {
+	// A step may take a quarter of 8 ms, and a batch of 8 takes 8 ms.
+	p := madePlanner(t, "T4", false, made{count: 1, slo: 9 * ms, fixed: ms, rate: 1}, made{count: 1, row: ms, rate: 1, pieces: 100})
+	if got := p.streams(group{members: []member{{0, 1}, {1, 1}}})[1].steps; got != 4 {
+		t.Errorf("got %d steps, want 4", got)
+	}
+}
+
+func TestOnlyTheDeclaredRateIsKeptFromAFlood(t *testing.T) {
+	beside := func(rate float64) latency {
+		p := madePlanner(t, "T4", false, made{count: 1, slo: 30 * ms, row: ms, rate: 600}, made{count: 1, row: ms, rate: 1})
+		p.tenants[0].Rate = rate
+		return p.noisy(group{members: []member{{0, 1}, {1, 1}}}, []int{1})[0]
+	}
+	if all, peak := beside(600), beside(10); !all.met || peak.met {
+		t.Errorf("with 600 a second declared: %+v; with that as the peak of 10: %+v", all, peak)
+	}
+}
+
 func TestRequiringIsolationMakesFloodsBinding(t *testing.T) {
 	// The long runs are too rare to reach the quick model's p99, until they flood.
 	quick, rare := made{count: 1, slo: 10 * ms, fixed: 200 * time.Microsecond, rate: 100}, made{count: 1, slo: time.Second, row: 30 * ms, rate: 0.1}

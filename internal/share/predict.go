@@ -82,7 +82,7 @@ func (p *predictor) streams(g group) []stream {
 		if g.separate {
 			streams[i].process = i
 		} else {
-			streams[i].steps = steps(p.tenants[g.members[i].model], streams[i].runs, slack(streams, i))
+			streams[i].cut(p.tenants[g.members[i].model].pieces, slack(streams, i))
 		}
 	}
 	return streams
@@ -103,10 +103,10 @@ func longestStep(slack time.Duration) time.Duration {
 	return seconds(plan.LongestStep(slack.Seconds()))
 }
 
-// steps is how many steps a run is cut into beside a neighbour with this slack.
-func steps(t tenant, runs curve, slack time.Duration) int {
+// cut sets the stream's steps, up to so many, beside a neighbour with this slack. Like the planner, it goes by a full batch.
+func (s *stream) cut(pieces int, slack time.Duration) {
 	longest := longestStep(slack)
-	return max(min(int((runs.at(1).Mean+longest-1)/longest), t.pieces), 1)
+	s.steps = max(min(int((s.runs.at(s.maxBatch).Mean+longest-1)/longest), pieces), 1)
 }
 
 // quiet predicts each member's latency with all at their declared rates.

@@ -26,6 +26,7 @@ type stream struct {
 	process         int
 	slo, deadline   time.Duration
 	rate            float64 // of Poisson arrivals of one row each
+	declared        float64 // the part of that which its rate key covers: serve promises it no more
 	maxBatch, steps int
 	mergeable       bool
 	runs            curve
@@ -119,7 +120,7 @@ func (s *simulation) add(stream *stream) {
 	}
 	model := s.processes[stream.process].Add(sched.Spec{
 		Copies: [][]sched.Step{steps}, MaxBatch: stream.maxBatch, Mergeable: stream.mergeable,
-		SLO: stream.slo, Deadline: stream.deadline, Rate: stream.rate / float64(max(stream.floodRows, 1)),
+		SLO: stream.slo, Deadline: stream.deadline, Rate: stream.rate * stream.declared / float64(max(stream.floodRows, 1)),
 	})
 	for _, rows := range batches(stream.maxBatch) {
 		for step := range steps {

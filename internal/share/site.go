@@ -73,7 +73,7 @@ func (s *site) batch(t tenant, model, size int) int {
 // stream is a share of a model's requests, on a size.
 func (s *site) stream(t tenant, model, size int, share float64) stream {
 	return stream{
-		slo: t.SLO, deadline: t.Deadline, rate: t.rate * share,
+		slo: t.SLO, deadline: t.Deadline, rate: t.rate * share, declared: t.Rate / t.rate,
 		maxBatch: s.batch(t, model, size), mergeable: t.mergeable, runs: s.sizes[size].runs[model],
 	}
 }

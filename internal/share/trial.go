@@ -73,7 +73,8 @@ func (t *trial) measure(ctx context.Context, plan *Plan, a *arrangement) error {
 
 // kind is the same for copies that only their names and the values of their weights tell apart.
 func (t *trial) kind(size int, m member) string {
-	return fmt.Sprintln(size, t.like[m.model], t.tenants[m.model].SLO, t.tenants[m.model].rate*m.share)
+	own := t.tenants[m.model]
+	return fmt.Sprintln(size, t.like[m.model], own.SLO, own.Deadline, own.Rate*m.share, own.rate*m.share)
 }
 
 // waves parts the groups into sets that the devices here can hold at once.
@@ -190,7 +191,6 @@ func (t *trial) serve(ctx context.Context, d hardware.Spec, size int, members []
 	for i, m := range members {
 		tenant := t.tenants[m.model]
 		callers[i] = caller{stream: t.site.stream(tenant, m.model, size, m.share), name: tenant.Name, kind: t.kind(size, m)}
-		tenant.Rate, tenant.PeakRate = tenant.rate, 0
 		models = append(models, underTest(tenant.Model, Copy{Share: m.share, MaxBatch: callers[i].maxBatch}))
 	}
 	s, err := startServer(ctx, t.Program, d, models)
