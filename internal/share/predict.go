@@ -138,14 +138,18 @@ func (p *predictor) noisy(g group, floods []int) []latency {
 	return worst
 }
 
-// floods chooses one member of each kind. Of too many kinds it takes some evenly, from the quickest to the slowest.
+// floods chooses one member of each kind.
 func (p *predictor) floods(g group) []int {
 	if len(g.members) < 2 {
 		return nil
 	}
 	streams := p.streams(g)
-	floods := firsts(kindsOf(streams))
-	slices.SortStableFunc(floods, func(a, b int) int { return cmp.Compare(streams[a].runs[0].Mean, streams[b].runs[0].Mean) })
+	return thinned(firsts(kindsOf(streams)), func(i int) curve { return streams[i].runs })
+}
+
+// thinned orders floods from the quickest to the slowest, and of too many takes some evenly.
+func thinned(floods []int, runs func(int) curve) []int {
+	slices.SortStableFunc(floods, func(a, b int) int { return cmp.Compare(runs(a)[0].Mean, runs(b)[0].Mean) })
 	if n := len(floods); n > maxFloods {
 		for i := range maxFloods {
 			floods[i] = floods[i*(n-1)/(maxFloods-1)]

@@ -111,6 +111,7 @@ func (x *mix) compare(ctx context.Context, v Venue, opts Options, r *Result) (Ha
 			r.Notes = append(r.Notes, fmt.Sprintf("The %s plan on %s was not measured, as the devices here are not partitioned as it needs. "+
 				"tenon never changes that: do so, measure again, and join the runs with --profiles.", mode, s.name))
 		default:
+			trial.noteLonely(r, mode, a)
 			if err := trial.measure(ctx, &plan, a); err != nil {
 				return h, fmt.Errorf("measuring %s on %s: %w", mode, s.name, err)
 			}

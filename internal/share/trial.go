@@ -1,6 +1,7 @@
 package share
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,6 +40,17 @@ func (t *trial) noteLag(r *Result) {
 // possible reports whether there is a device here of each size that the arrangement uses.
 func (t *trial) possible(a *arrangement) bool {
 	return !slices.ContainsFunc(a.groups, func(g group) bool { return len(t.places[g.size]) == 0 })
+}
+
+// noteLonely says so if a partition is measured with no other beside it, although it would have some.
+func (t *trial) noteLonely(r *Result, mode Mode, a *arrangement) {
+	var lonely []string
+	for _, wave := range t.waves(a.groups) {
+		if mode == MIG && len(wave) == 1 && len(a.groups) > 1 {
+			lonely = append(lonely, t.tenants[wave[0].members[0].model].Name)
+		}
+	}
+	r.noteOn(slices.Compact(lonely), "Under mig, no neighbour was run beside %s, so the quiet p99 stands for that beside a flood too.")
 }
 
 // measure replaces a plan's predictions by measurements, and keeps them beside those. A plan for more
@@ -113,6 +125,7 @@ func (t *trial) record(plan *Plan, quiet, noisy []latency) {
 type caller struct {
 	stream
 	name, kind string
+	group      int // within its wave
 	send       loadgen.Send
 }
 
@@ -123,33 +136,58 @@ func (t *trial) runWave(ctx context.Context, plan *Plan, wave []group) (quiet, n
 	if err != nil {
 		return nil, nil, err
 	}
-	var floods []int
-	for i, c := range callers {
-		if !slices.ContainsFunc(floods, func(f int) bool { return callers[f].kind == c.kind }) {
-			floods = append(floods, i)
-		}
-	}
-	if t.NoFloods || plan.Mode == Dedicated || len(callers) == 1 {
-		floods = nil
-	} else if len(floods) == 1 { // the first needs a neighbour too
-		floods = append(floods, 1)
+	var floods [][]int
+	if !t.NoFloods {
+		floods = floodTurns(plan.Mode, callers)
 	}
 	t.Log.Info("measuring", "mode", plan.Mode, "models", len(callers), "for", unit.Duration(scale(t.Duration, float64(1+len(floods)))))
-	if quiet, err = t.stretch(ctx, callers, -1); err != nil || floods == nil {
+	if quiet, err = t.stretch(ctx, callers, nil); err != nil || floods == nil {
 		return quiet, quiet, err
 	}
 	noisy = make([]latency, len(callers))
-	for _, flood := range floods {
-		got, err := t.stretch(ctx, callers, flood)
+	for _, flooding := range floods {
+		got, err := t.stretch(ctx, callers, flooding)
 		if err != nil {
 			return nil, nil, err
 		}
 		for i, l := range got {
-			l.neighbour = callers[flood].name
-			noisy[i] = worse(noisy[i], l)
+			if at := slices.IndexFunc(flooding, func(f int) bool { return neighbours(plan.Mode, callers[f], callers[i]) }); at >= 0 {
+				l.neighbour = callers[flooding[at]].name
+				noisy[i] = worse(noisy[i], l)
+			}
 		}
 	}
+	for i := range noisy {
+		noisy[i] = cmp.Or(noisy[i], quiet[i]) // it has its device to itself
+	}
 	return quiet, noisy, nil
+}
+
+// neighbours reports whether two copies may share hardware. Partitions do, whichever group they are.
+func neighbours(mode Mode, a, b caller) bool { return mode == MIG || a.group == b.group }
+
+// floodTurns lists the callers that flood in each stretch: on every shared device, one of each kind in turn.
+func floodTurns(mode Mode, callers []caller) (turns [][]int) {
+	for lo, hi := 0, 0; lo < len(callers); lo = hi {
+		var floods []int
+		for ; hi < len(callers) && neighbours(mode, callers[lo], callers[hi]); hi++ {
+			if !slices.ContainsFunc(floods, func(f int) bool { return callers[f].kind == callers[hi].kind }) {
+				floods = append(floods, hi)
+			}
+		}
+		if hi-lo == 1 {
+			continue
+		} else if len(floods) == 1 { // the first needs a neighbour too
+			floods = append(floods, lo+1)
+		}
+		for turn, flood := range thinned(floods, func(i int) curve { return callers[i].runs }) {
+			if turn == len(turns) {
+				turns = append(turns, nil)
+			}
+			turns[turn] = append(turns[turn], flood)
+		}
+	}
+	return turns
 }
 
 // start serves each group on a device of its size. stop ends whatever was started, error or not.
@@ -162,8 +200,8 @@ func (t *trial) start(ctx context.Context, wave []group) (callers []caller, stop
 	)
 	later := func(f func()) { mu.Lock(); defer mu.Unlock(); closers = append(closers, f) }
 	starting.SetLimit(runtime.NumCPU())
-	for _, g := range wave {
-		callers = append(callers, make([]caller, len(g.members))...)
+	for i, g := range wave {
+		callers = append(callers, slices.Repeat([]caller{{group: i}}, len(g.members))...)
 	}
 	rest := callers
 	for _, g := range wave {
@@ -190,7 +228,7 @@ func (t *trial) serve(ctx context.Context, d hardware.Spec, size int, members []
 	var models []config.Model
 	for i, m := range members {
 		tenant := t.tenants[m.model]
-		callers[i] = caller{stream: t.site.stream(tenant, m.model, size, m.share), name: tenant.Name, kind: t.kind(size, m)}
+		callers[i].stream, callers[i].name, callers[i].kind = t.site.stream(tenant, m.model, size, m.share), tenant.Name, t.kind(size, m)
 		models = append(models, underTest(tenant.Model, Copy{Share: m.share, MaxBatch: callers[i].maxBatch}))
 	}
 	s, err := startServer(ctx, t.Program, d, models)
@@ -211,14 +249,14 @@ func (t *trial) serve(ctx context.Context, d hardware.Spec, size int, members []
 // leastSent requests go to each model in a stretch, however low its rate, unless they would load it.
 const leastSent = 20
 
-// stretch sends each caller's Poisson load for the trial's duration, while one floods, unless flood is -1.
-func (t *trial) stretch(ctx context.Context, callers []caller, flood int) ([]latency, error) {
+// stretch sends each caller's Poisson load for the trial's duration, but for those that flood.
+func (t *trial) stretch(ctx context.Context, callers []caller, floods []int) ([]latency, error) {
 	got := make([]latency, len(callers))
 	all, ctx := errgroup.WithContext(ctx)
 	flooding, endFlood := context.WithTimeout(ctx, t.Duration)
 	defer endFlood()
 	for i, c := range callers {
-		if i == flood {
+		if slices.Contains(floods, i) {
 			for range 2 * c.maxBatch {
 				all.Go(func() error { return c.flood(flooding) })
 			}

@@ -1,0 +1,37 @@
+package share
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// callersOf makes a group of each word, and a caller of each letter, which is its kind.
+func callersOf(groups string) (callers []caller) {
+	for group, kinds := range strings.Fields(groups) {
+		for _, kind := range kinds {
+			callers = append(callers, caller{stream: stream{runs: curve{{Batch: 1, Mean: ms}}}, kind: string(kind), group: group})
+		}
+	}
+	return callers
+}
+
+func TestEverySharedDeviceHasFloodsOfItsOwn(t *testing.T) {
+	for _, c := range []struct {
+		mode         Mode
+		groups, want string
+	}{
+		{Packed, "aab ab", "[[0 3] [2 4]]"},
+		{TimeSlice, "aaa b abc", "[[0 4] [1 5] [6]]"},
+		{MIG, "a a b", "[[0] [2]]"},
+		{MIG, "a", "[]"},
+		{Dedicated, "a b", "[]"},
+	} {
+		if got := fmt.Sprint(floodTurns(c.mode, callersOf(c.groups))); got != c.want {
+			t.Errorf("%s, %q: got %s, want %s", c.mode, c.groups, got, c.want)
+		}
+	}
+	if got := len(floodTurns(Packed, callersOf("abcdefghijklmnopqrstuvwxyz"))); got != maxFloods {
+		t.Errorf("26 kinds flood in %d turns, want %d", got, maxFloods)
+	}
+}
