@@ -64,10 +64,14 @@ func shareAdvice(r *share.Result) []Callout {
 	for _, note := range r.Notes {
 		advice = append(advice, Callout{Muted, note})
 	}
-	if slices.ContainsFunc(r.Hardware, func(h share.Hardware) bool {
-		return slices.ContainsFunc(h.Modes, func(p share.Plan) bool { return p.Feasible && p.Evidence == share.Estimated })
-	}) {
-		advice = append(advice, Callout{Muted, "Estimated figures come from data sheets, not from a GPU. Confirm them with --measure before you buy."})
+	for _, h := range r.Hardware {
+		caveat := Callout{Muted, "Estimated figures come from data sheets, not from a GPU. Confirm them with --measure before you buy."}
+		if h.CPU {
+			caveat.Text = "Estimated figures for several cores are scaled from times on one. Confirm them with --measure."
+		}
+		if slices.ContainsFunc(h.Modes, func(p share.Plan) bool { return p.Evidence == share.Estimated }) && !slices.Contains(advice, caveat) {
+			advice = append(advice, caveat)
+		}
 	}
 	return advice
 }

@@ -39,9 +39,11 @@ func (x *mix) withoutGPU(ctx context.Context, isolate bool) CPUAdvice {
 		}
 		a, err := (&planner{newPredictor(s, x.tenants), isolate}).arrange(ctx, Packed)
 		if err != nil {
-			why = err
+			if why = err; !advice.Feasible {
+				advice.Evidence = s.evidence()
+			}
 		} else if !advice.Feasible || a.gpus*count < advice.Cores {
-			advice.Feasible, advice.Cores, perDevice = true, a.gpus*count, count
+			advice.Feasible, advice.Cores, advice.Evidence, perDevice = true, a.gpus*count, s.evidence(), count
 		}
 	}
 	advice.explain(perDevice, why)
@@ -66,11 +68,11 @@ func (a *CPUAdvice) explain(perDevice int, why error) {
 	}
 	switch {
 	case !a.Feasible:
-		a.Advice = fmt.Sprintf("CPU cores like this machine's cannot stand in for a GPU: %v.", why)
+		a.Advice = fmt.Sprintf("CPU cores like this machine's cannot stand in for a GPU: %v (%s).", why, a.Evidence)
 	case a.Cores <= fewCores:
-		a.Advice = fmt.Sprintf("This mix needs no GPU: %s would meet every SLO.", cores)
+		a.Advice = fmt.Sprintf("This mix needs no GPU: %s would meet every SLO (%s).", cores, a.Evidence)
 	default:
-		a.Advice = fmt.Sprintf("With no GPU, it would take %s to meet every SLO.", cores)
+		a.Advice = fmt.Sprintf("With no GPU, it would take %s to meet every SLO (%s).", cores, a.Evidence)
 	}
 }
 

@@ -83,7 +83,7 @@ func (x *mix) size(gpu, name string, d hardware.Device, memory int64) size {
 			}
 		}
 		if z.runs[m] == nil {
-			if z.runs[m] = estimates[m]; d.Kind != hardware.CPU { // a CPU's are from its nodes' measured times
+			if z.runs[m] = estimates[m]; len(d.Cores) != 1 { // its nodes were timed on one core, and nowhere else
 				z.evidence[m] = Estimated
 			}
 		}

@@ -13,7 +13,7 @@ type Evidence string
 const (
 	Measured  Evidence = "measured"  // real requests to real processes
 	Simulated Evidence = "simulated" // from measured run times
-	Estimated Evidence = "estimated" // from data sheets
+	Estimated Evidence = "estimated" // from data sheets, or for several cores from the times on one
 )
 
 // Run is what one batch of a model costs on one size of device.

@@ -95,6 +95,23 @@ func TestTheCoresAdvisedCarryTheLoad(t *testing.T) {
 	}
 }
 
+func TestOnlyTimesThatWereTakenCountAsSimulated(t *testing.T) {
+	x, err := openMix(t.Context(), mixOf(t, time.Second, 1, onnxtest.Save(t, onnxtest.MLP(1, 8))), on(t, "T4", nil))
+	defer x.close()
+	if err != nil {
+		t.Fatal(err)
+	}
+	timings("m0", "cpu", "2-core", ms, ms, x.profiles)
+	for count, want := range map[int]Evidence{1: Simulated, 2: Simulated, 4: Estimated} {
+		if got := x.cpuSite(count, count, 1<<30).evidence(); got != want {
+			t.Errorf("%d cores: %s, want %s", count, got, want)
+		}
+	}
+	if got := x.withoutGPU(t.Context(), false).Advice; !strings.HasSuffix(got, "(simulated).") {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestOnlyOperatorsThatCUDALacksAreFlagged(t *testing.T) {
 	var paths []string
 	for _, kind := range []string{"pump", "blower", "doser"} {
