@@ -1,5 +1,5 @@
 // Command simulator compares the p99s that tenon share predicts with those that it then measures,
-// for three models on one CPU core at 30% and 70% load. It needs a second core for the load.
+// for three models on one CPU core at 30% and 70% load. It needs a second core for the load, and takes about two minutes.
 //
 //	go build ./cmd/tenon && go run ./bench/simulator -tenon ./tenon
 package main
@@ -7,6 +7,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -29,8 +30,8 @@ const tolerance = 0.25
 var (
 	program  = flag.String("tenon", "tenon", "the `program` to run")
 	mode     = flag.String("mode", "packed", "packed or time-slice")
-	duration = flag.Duration("duration", 30*time.Second, "of each stretch of load")
-	rounds   = flag.Int("rounds", 3, "at each load; the median is judged, as a virtual core's speed swings")
+	duration = flag.Duration("duration", 10*time.Second, "of each stretch of load")
+	rounds   = flag.Int("rounds", 3, "at each load, each with other arrivals; the median is judged, as a virtual core's speed swings")
 )
 
 func main() {
@@ -41,29 +42,44 @@ func main() {
 }
 
 func run() error {
+	if *rounds < 1 {
+		return errors.New("-rounds must be 1 or more")
+	}
 	dir, err := os.MkdirTemp("", "tenon-bench-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
 	mix := &config.Config{}
-	for _, layers := range []int{3, 4, 6} {
+	for _, layers := range []int{2, 3, 4} {
 		m := config.Model{Name: fmt.Sprint("encoder-", layers), SLO: time.Second, Rate: 1, MaxBatch: 2}
 		m.Path = filepath.Join(dir, m.Name+".onnx")
-		if err := onnxtest.Encoder(layers, 128, 4, onnx.Fixed(128)).Save(m.Path); err != nil {
+		if err := onnxtest.Encoder(layers, 128, 4, onnx.Fixed(96)).Save(m.Path); err != nil {
 			return err
 		}
 		mix.Models = append(mix.Models, m)
 	}
+	setRates(mix, 10)
+	last, err := measure(mix, 2*time.Second, 0)
+	if err != nil {
+		return err
+	}
 	table, misses := report.Table{Header: []string{"Load", "Model", "Predicted p99", "Measured p99", "Median ratio", "Least", "Most", "Requests"}}, 0
 	for _, load := range []float64{0.3, 0.7} {
 		results := make([][]share.ModelPlan, len(mix.Models))
-		for range *rounds {
-			models, err := round(mix, load)
-			if err != nil {
+		for round := range uint32(*rounds) {
+			setRates(mix, load/oneOfEach(mix, last).Seconds())
+			if last, err = measure(mix, *duration, round); err != nil {
 				return err
 			}
-			for i, m := range models {
+			plan := last.Hardware[0].Modes[0]
+			if plan.GPUs != 1 {
+				return fmt.Errorf("the mix was planned for %d devices, not 1: the core's speed changed too much", plan.GPUs)
+			}
+			for _, note := range last.Notes {
+				log.Print(note)
+			}
+			for i, m := range plan.Models {
 				results[i] = append(results[i], m)
 			}
 		}
@@ -85,27 +101,12 @@ func run() error {
 
 func ratio(m share.ModelPlan) float64 { return m.PredictedP99 / m.P99 }
 
-// round times the models briefly, gives them equal rates that add up to the load, and measures.
-func round(mix *config.Config, load float64) ([]share.ModelPlan, error) {
-	setRates(mix, 10)
-	brief, err := measure(mix, 2*time.Second)
-	if err != nil {
-		return nil, err
-	}
-	var all time.Duration
+// oneOfEach is how long one run of each model took in all, when they were last timed.
+func oneOfEach(mix *config.Config, last *share.Result) (all time.Duration) {
 	for _, m := range mix.Models {
-		all += brief.Profiles[share.Where{Model: m.Name, GPU: "cpu", Profile: "1-core", Batch: 1}].Mean
+		all += last.Profiles[share.Where{Model: m.Name, GPU: "cpu", Profile: "1-core", Batch: 1}].Mean
 	}
-	setRates(mix, load/all.Seconds())
-	result, err := measure(mix, *duration)
-	if err != nil {
-		return nil, err
-	}
-	plan := result.Hardware[0].Modes[0]
-	if plan.GPUs != 1 {
-		return nil, fmt.Errorf("the mix was planned for %d devices, not 1: the core's speed changed too much", plan.GPUs)
-	}
-	return plan.Models, nil
+	return all
 }
 
 func setRates(mix *config.Config, rate float64) {
@@ -114,7 +115,7 @@ func setRates(mix *config.Config, rate float64) {
 	}
 }
 
-func measure(mix *config.Config, duration time.Duration) (*share.Result, error) {
+func measure(mix *config.Config, duration time.Duration, seed uint32) (*share.Result, error) {
 	core, err := share.Here([]hardware.Spec{{Kind: hardware.CPU, Cores: []int{0}}})
 	if err != nil {
 		return nil, err
@@ -124,6 +125,6 @@ func measure(mix *config.Config, duration time.Duration) (*share.Result, error) 
 		return nil, err
 	}
 	return share.Compare(context.Background(), mix, share.Options{
-		Venues: core, Modes: []share.Mode{only}, Measure: true, NoFloods: true, Program: *program, Duration: duration,
+		Venues: core, Modes: []share.Mode{only}, Measure: true, NoFloods: true, Program: *program, Duration: duration, Seed: seed,
 	})
 }

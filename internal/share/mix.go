@@ -1,10 +1,12 @@
 package share
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/tenon/tenon/internal/config"
 	"github.com/tenon/tenon/internal/device"
@@ -21,11 +23,12 @@ type mix struct {
 	tenants  []tenant
 	like     []int // by model: the first of the same build
 	profiles Profiles
+	hosts    map[Where]time.Duration // what a request of one row was measured to take outside its run
 }
 
 // openMix opens and profiles the newest version of each model. The caller closes the mix, error or not.
 func openMix(ctx context.Context, cfg *config.Config, opts Options) (*mix, error) {
-	x, first := &mix{profiles: Profiles{}}, map[[sha256.Size]byte]int{}
+	x, first := &mix{profiles: Profiles{}, hosts: map[Where]time.Duration{}}, map[[sha256.Size]byte]int{}
 	devices, err := profilingDevices(opts.Venues)
 	if err != nil {
 		return x, err
@@ -76,6 +79,7 @@ func (x *mix) size(gpu, name string, d hardware.Device, memory int64) size {
 		if estimates[m] = estimates[x.like[m]]; estimates[m] == nil {
 			estimates[m] = x.models[m].estimate(t, d)
 		}
+		z.hosts = append(z.hosts, cmp.Or(x.hosts[Where{t.Name, gpu, name, 1}], hostTime))
 		z.runs[m], z.evidence[m] = x.profiles.curve(t.Name, gpu, name), Simulated
 		for i := range z.runs[m] {
 			if run := &z.runs[m][i]; run.Memory == 0 {

@@ -45,6 +45,7 @@ func madePlanner(t *testing.T, gpu string, isolate bool, kinds ...made) *planner
 					runs = append(runs, Run{Batch: rows, Mean: kind.fixed + scale(kind.row, slowness*float64(rows)), Memory: kind.memory + unit.MiB})
 				}
 				s.sizes[z].runs, s.sizes[z].evidence = append(s.sizes[z].runs, runs), append(s.sizes[z].evidence, Simulated)
+				s.sizes[z].hosts = append(s.sizes[z].hosts, hostTime)
 			}
 		}
 	}

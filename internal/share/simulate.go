@@ -18,7 +18,6 @@ type physics struct {
 	slice    time.Duration // how long a process keeps the device while others wait
 	change   time.Duration // lost each time the device turns to another process
 	parallel int           // processes that run at once; 0 counts as 1
-	host     time.Duration // a request's way in and out, which takes none of the device's time
 }
 
 // stream is the requests for one copy of a model.
@@ -30,6 +29,7 @@ type stream struct {
 	maxBatch, steps int
 	mergeable       bool
 	runs            curve
+	host            time.Duration // a request's way in and out, which takes none of the device's time
 
 	// A flood replaces the arrivals by clients that each send this many rows again as soon as they are answered.
 	floodClients, floodRows int
@@ -155,7 +155,8 @@ func (s *simulation) submit(stream, rows int) {
 func (s *simulation) reply(p *process) {
 	s.ended = p.Finished(s.ended[:0])
 	for _, r := range s.ended {
-		stream, latency := r.Owner.(int), s.now-r.Arrived+s.host
+		stream := r.Owner.(int)
+		latency := s.now - r.Arrived + s.streams[stream].host
 		if r.Err != nil {
 			latency = never
 		}

@@ -10,12 +10,12 @@ import (
 
 // NVIDIA publishes neither figure. Waits of about 2 ms are reported, and with slices that long,
 // the 11% that nos measured time-slicing to cost on an A100 comes to 217 µs a switch.
-var gpuPhysics = physics{slice: 2 * time.Millisecond, change: 217 * time.Microsecond, host: hostTime}
+var gpuPhysics = physics{slice: 2 * time.Millisecond, change: 217 * time.Microsecond}
 
 // Linux's base slice on a machine of several cores.
-var cpuPhysics = physics{slice: 3 * time.Millisecond, change: 10 * time.Microsecond, host: hostTime}
+var cpuPhysics = physics{slice: 3 * time.Millisecond, change: 10 * time.Microsecond}
 
-// hostTime is about what a small request spends in HTTP over loopback and in waking threads.
+// hostTime is about what a small request spends in HTTP over loopback and in waking threads, where that was not measured.
 const hostTime = 200 * time.Microsecond
 
 // maxBusy is the most of a device's time that a plan may use. Above it a queue takes longer to
@@ -43,9 +43,10 @@ type site struct {
 // size is a whole device, or one size of partition.
 type size struct {
 	name     string
-	memory   int64      // for processes and their models
-	runs     []curve    // by model; nil for one that has no times here
-	evidence []Evidence // by model
+	memory   int64           // for processes and their models
+	runs     []curve         // by model; nil for one that has no times here
+	hosts    []time.Duration // by model: a request's way in and out
+	evidence []Evidence      // by model
 }
 
 // whole is the index of the unpartitioned device among a site's sizes.
@@ -74,7 +75,7 @@ func (s *site) batch(t tenant, model, size int) int {
 func (s *site) stream(t tenant, model, size int, share float64) stream {
 	return stream{
 		slo: t.SLO, deadline: t.Deadline, rate: t.rate * share, declared: t.Rate / t.rate,
-		maxBatch: s.batch(t, model, size), mergeable: t.mergeable, runs: s.sizes[size].runs[model],
+		maxBatch: s.batch(t, model, size), mergeable: t.mergeable, runs: s.sizes[size].runs[model], host: s.sizes[size].hosts[model],
 	}
 }
 

@@ -1,6 +1,7 @@
 package share
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -33,17 +34,18 @@ func (x *mix) timeRuns(ctx context.Context, v Venue, opts Options) error {
 		if len(places) == 0 {
 			continue
 		}
-		size, timed := s.sizes[z], make([]curve, len(x.models))
+		size, timed, hosts := s.sizes[z], make([]curve, len(x.models)), make([]time.Duration, len(x.models))
 		opts.Log.Info("timing each model", "device", places[0].Use(), "size", size.name)
 		// Estimates, which every size has, say what fits.
 		guess := (&mix{models: x.models, tenants: x.tenants, like: x.like}).site(v)
 		for m, t := range x.tenants {
 			if rows := guess.batch(t, m, z); x.like[m] == m && rows > 0 {
 				var err error
-				if timed[m], err = x.timeModel(ctx, opts, m, rows, places[0]); err != nil {
+				if timed[m], hosts[m], err = x.timeModel(ctx, opts, m, rows, places[0]); err != nil {
 					return fmt.Errorf("timing %s on %s: %w", t.Name, places[0].Use(), err)
 				}
 			}
+			x.hosts[Where{t.Name, gpu, size.name, 1}] = hosts[x.like[m]]
 			maps.DeleteFunc(x.profiles, func(w Where, _ Run) bool { return w == Where{t.Name, gpu, size.name, w.Batch} })
 			for _, run := range timed[x.like[m]] {
 				x.profiles[Where{t.Name, gpu, size.name, run.Batch}] = run
@@ -53,31 +55,37 @@ func (x *mix) timeRuns(ctx context.Context, v Venue, opts Options) error {
 	return nil
 }
 
-// timeModel serves a model alone, and times its runs at each batch up to most.
-func (x *mix) timeModel(ctx context.Context, opts Options, model, most int, d hardware.Spec) (runs curve, err error) {
+// timeModel serves a model alone, and times its runs at each batch up to most, and what a request takes outside its run.
+func (x *mix) timeModel(ctx context.Context, opts Options, model, most int, d hardware.Spec) (runs curve, host time.Duration, err error) {
 	m := x.models[model]
 	s, err := startServer(ctx, opts.Program, d, []config.Model{underTest(m.Config, Copy{Share: 1, MaxBatch: most})})
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	defer s.stop()
+	direct := &http.Client{Transport: &http.Transport{}} // through no proxy
+	defer direct.CloseIdleConnections()
+	computed := func() (time.Duration, error) {
+		return computeTime(ctx, direct, s.url+"/v2/models/"+url.PathEscape(m.Config.Name)+"/stats")
+	}
 	for _, rows := range batches(most) {
 		send, closeClient, err := m.sender(ctx, s, rows)
 		if err != nil {
-			return nil, err
+			return nil, 0, err
 		}
-		duration := opts.Duration / othersPart
+		// A batch forms only on a busy device, but a lone row may find it idle.
+		duration, gap := opts.Duration/othersPart, time.Duration(0)
 		if rows == 1 {
-			duration = opts.Duration / onePart
+			duration, gap = opts.Duration/onePart, seconds(1/x.tenants[model].rate)
 		}
-		run, err := timeBatch(ctx, send, s.url+"/v2/models/"+url.PathEscape(m.Config.Name)+"/stats", duration)
+		run, outside, err := timeBatch(ctx, send, computed, duration, gap)
 		if closeClient(); err != nil {
-			return nil, err
+			return nil, 0, err
 		}
 		run.Batch = rows
-		runs = append(runs, run)
+		runs, host = append(runs, run), cmp.Or(host, outside)
 	}
-	return runs, nil
+	return runs, host, nil
 }
 
 // underTest is a copy's settings for measuring. It refuses nothing, so that every request has a
@@ -111,27 +119,40 @@ func (m *model) sender(ctx context.Context, s *server, rows int) (send loadgen.S
 	return send, client.Close, nil
 }
 
-// timeBatch sends requests one after another, and reads each one's run time from the server, which leaves out HTTP.
-func timeBatch(ctx context.Context, send loadgen.Send, statsURL string, duration time.Duration) (Run, error) {
-	direct := &http.Client{Transport: &http.Transport{}} // through no proxy
-	defer direct.CloseIdleConnections()
-	var times []time.Duration
-	first, err := computeTime(ctx, direct, statsURL)
+// coldAfter is about the pause after which a device has gone idle, and its next run is slower.
+const coldAfter = 2 * time.Millisecond
+
+// timeBatch sends requests one after another, and parts each one's time into its run, by the server's running
+// total, and the rest. Where arrivals are gap apart it pauses between them, though not for longer than it needs to.
+// The rest is counted from when the request was due, as it is under load, so it has the sender's lateness too.
+func timeBatch(ctx context.Context, send loadgen.Send, computed func() (time.Duration, error), duration, gap time.Duration) (run Run, outside time.Duration, err error) {
+	first, err := computed()
 	if err != nil {
-		return Run{}, err
+		return Run{}, 0, err
 	}
+	var times []time.Duration
+	var latencies, pause time.Duration
 	last := first
 	for start := time.Now(); len(times) < leastRuns || time.Since(start) < duration; {
+		due := time.Now().Add(pause)
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return Run{}, 0, ctx.Err()
+		}
 		if err := send(ctx, 0); err != nil {
-			return Run{}, err
+			return Run{}, 0, err
 		}
-		total, err := computeTime(ctx, direct, statsURL)
+		latencies += time.Since(due)
+		total, err := computed()
 		if err != nil {
-			return Run{}, err
+			return Run{}, 0, err
 		}
-		times, last = append(times, total-last), total
+		took := total - last
+		times, last, pause = append(times, took), total, max(min(gap-took, max(took, coldAfter)), 0)
 	}
-	return Run{Mean: max((last-first)/time.Duration(len(times)), 1), P99: percentile(times, 0.99)}, nil
+	n := time.Duration(len(times))
+	return Run{Mean: max((last-first)/n, 1), P99: percentile(times, 0.99)}, max((latencies-(last-first))/n, 1), nil
 }
 
 // computeTime reads how long a model's requests have spent on their device, from Triton's statistics extension.

@@ -265,7 +265,7 @@ func (t *trial) stretch(ctx context.Context, callers []caller, floods []int) ([]
 		all.Go(func() error {
 			phase := loadgen.Phase{Rate: max(c.rate, min(leastSent/t.Duration.Seconds(), 0.05/c.runs.at(1).Mean.Seconds())), Duration: t.Duration}
 			phase.Duration = max(phase.Duration, seconds(leastSent/2/phase.Rate))
-			result, err := loadgen.RunSeeded(ctx, c.send, []loadgen.Phase{phase}, c.target(), uint64(i))
+			result, err := loadgen.RunSeeded(ctx, c.send, []loadgen.Phase{phase}, c.target(), uint64(t.Seed)<<32|uint64(i))
 			if err != nil {
 				return err
 			} else if result.Failed > 0 {
