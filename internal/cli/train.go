@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tenon/tenon/internal/autodiff"
-	"github.com/tenon/tenon/internal/config"
 	"github.com/tenon/tenon/internal/dataset"
 	"github.com/tenon/tenon/internal/fault"
 	"github.com/tenon/tenon/internal/report"
@@ -133,10 +132,6 @@ func (f *trainFlags) run(cmd *cobra.Command, path string) error {
 	}
 	if cfg, err = cfg.Only(f.name); err != nil {
 		return err
-	}
-	// In a tenon.yaml the key is there for serving, so the same file still trains, by layers.
-	if cmd.Flags().Changed("split") && cfg.Models[0].Split == config.SplitTensor {
-		return fault.Input("train cannot use --split tensor, which is for serve and score; --split layers cuts a model for training")
 	}
 	recorder, save, err := f.trace.start()
 	if err != nil {

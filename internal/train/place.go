@@ -151,9 +151,6 @@ func (r *run) layoutNotes(l layout) (notes []string) {
 	if coupled := r.source.Profile.Coupled; coupled != "" && l.rows == 0 && l.count > 1 {
 		note("The model's rows may affect each other, so results can depend on --micro-batches: %s.", coupled)
 	}
-	if r.Model.Split == config.SplitTensor {
-		note("Training cuts a model by layers; a tensor split is for inference only.")
-	}
 	if idle := len(r.devices) - len(r.programs.Step.Devices()); idle > 0 && r.Model.Parts == 0 && r.Model.Place == nil && r.Model.Device == "" {
 		note("The model fits with %s to spare. --parts %d spreads it over all of them.", unit.Plural(idle, "device"), len(r.devices))
 	}

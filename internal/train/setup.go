@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/tenon/tenon/internal/autodiff"
+	"github.com/tenon/tenon/internal/config"
 	"github.com/tenon/tenon/internal/dataset"
 	"github.com/tenon/tenon/internal/device"
 	"github.com/tenon/tenon/internal/engine"
@@ -65,6 +66,8 @@ func (r *run) check(context.Context) (err error) {
 	switch {
 	case r.Out == "":
 		return fault.Input("say where the run goes: --out DIR")
+	case r.Model.Split == config.SplitTensor:
+		return fault.Input("%s: train cannot use a tensor split (--split tensor, or split: tensor), which is for serve and score; --split layers cuts a model for training", r.Model.Name)
 	case r.Data.Label == "":
 		return fault.Input("say what the model should learn: --label COLUMN")
 	case r.MicroBatches < 0 || r.MicroBatches > max(r.BatchSize, 0):

@@ -136,6 +136,7 @@ func TestBadSettingsAndLabelsAreRefusedByName(t *testing.T) {
 	}
 	for words, change := range map[string]func(*Options){
 		"--label COLUMN":                 func(o *Options) { o.Data.Label = "" },
+		"cannot use a tensor split":      func(o *Options) { o.Model.Split = config.SplitTensor },
 		"say which loss":                 func(o *Options) { o.Loss = "" },
 		"--lr is NaN":                    func(o *Options) { o.Rate = math.NaN() },
 		"--momentum is for":              func(o *Options) { o.Optimizer.Momentum = 0.9 },
