@@ -14,6 +14,8 @@ const (
 	clearGain = 1.1
 	// widestTeam is the most devices for which a tensor split is tried at every number. Each sends to every other.
 	widestTeam = 8
+	// quickToCompile is the nodes times devices up to which a tensor split is compiled even if it must lose, for its figures.
+	quickToCompile = 5000
 )
 
 // candidate is one way to place a model.
@@ -23,6 +25,7 @@ type candidate struct {
 	layout *layout
 	merit  float64 // its capacity, for each device where others could use the rest
 	late   bool
+	rough  bool // whether its layout is a sketch, which has already lost
 }
 
 // choose is the best layout at the model's batch, or nil if none fits, and the ways that it passed over.
@@ -66,11 +69,29 @@ func (m *model) candidates(rooms []*room, tight, whole bool) (all []*candidate) 
 		if m.Config.Split != config.SplitTensor {
 			add(SplitMixed, devices, func(rooms []*room) *layout { return m.mixedSplit(rooms, devices, m.maxBatch) })
 		}
-		if m.widerMayWin(all, devices, len(rooms)) {
+		if !m.widerMayWin(all, devices, len(rooms)) {
+			continue
+		}
+		if c := m.hopeless(all, devices, rooms); c != nil {
+			all = append(all, c)
+		} else {
 			add(config.SplitTensor, devices, func(rooms []*room) *layout { return m.tensorSplit(rooms, devices, m.maxBatch) })
 		}
 	}
 	return all
+}
+
+// hopeless is the sketch of a tensor split that would be slow to compile, if even that loses to an earlier candidate.
+func (m *model) hopeless(earlier []*candidate, devices int, rooms []*room) *candidate {
+	if len(m.chain.links)*devices <= quickToCompile {
+		return nil
+	}
+	c := &candidate{Choice: Choice{Split: config.SplitTensor, Devices: devices}, rough: true}
+	c.place = func(rooms []*room) *layout { return m.onTeam(rooms, devices, m.sketch) }
+	if m.weigh(c, rooms); m.best(append(slices.Clip(earlier), c)) == c {
+		return nil
+	}
+	return c
 }
 
 // widerMayWin spares compiling a tensor split over this many devices, of so many rooms, where the narrower
@@ -181,7 +202,9 @@ func (m *model) explain(candidates []*candidate, best *candidate) (choices []Cho
 			continue
 		}
 		choice := c.Choice
-		choice.Reason = m.reason(c, best)
+		if choice.Reason = m.reason(c, best); c.rough && c.layout != nil {
+			choice.Reason += ", even with free exchanges"
+		}
 		choices = append(choices, choice)
 	}
 	return choices

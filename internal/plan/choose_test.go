@@ -184,3 +184,33 @@ func TestATensorSplitThatCannotBeIsRefused(t *testing.T) {
 		t.Errorf("got %+v", m)
 	}
 }
+
+func TestALongGraphIsCompiledOnlyWhereATensorSplitMayWin(t *testing.T) {
+	request, devices := transformer(t), cards(unit.GiB, unit.GiB)
+	exact := passedOver(t, made(t, devices, request).Models[0], config.SplitTensor)
+	rooms := []*room{{Device: devices[0]}, {Device: devices[1]}}
+	m, err := newModel(request, rooms)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if seconds, _ := m.onTeam(rooms, 2, m.sketch).time(1); seconds*1e3 > exact.LatencyMS || seconds*1e3 < exact.LatencyMS/2 {
+		t.Errorf("the sketch takes %.3f ms, and the compiled split %.3f ms", seconds*1e3, exact.LatencyMS)
+	}
+
+	b := onnxtest.NewNet("long", 1)
+	x := b.Input("x", tensor.Float32, onnx.Dynamic("batch"), onnx.Fixed(2))
+	for range quickToCompile / widestTeam {
+		x = b.Op("Neg", x)
+	}
+	b.Output(b.Dense(b.Op("Relu", b.Dense(x, 2, 1<<16)), 1<<16, 64), "y", tensor.Float32, onnx.Dynamic("batch"), onnx.Fixed(64))
+	request, devices = measured(t, b.Model(), config.Model{Parts: widestTeam, MaxBatch: 1}), cards(slices.Repeat([]int64{unit.GiB}, widestTeam)...)
+	if m := made(t, devices, request).Models[0]; m.Split != config.SplitTensor {
+		t.Errorf("where one matrix takes most of the time, the split is %s, past %+v", m.Split, m.PassedOver)
+	}
+	for i := range devices {
+		devices[i].Speed.FLOPS, devices[i].Speed.Bandwidth = 1e14, 1e13
+	}
+	if c := passedOver(t, made(t, devices, request).Models[0], config.SplitTensor); c.LatencyMS == 0 || !strings.HasSuffix(c.Reason, "even with free exchanges") {
+		t.Errorf("where launches take most of the time, it passed over %+v", c)
+	}
+}

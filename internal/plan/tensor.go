@@ -3,12 +3,14 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 
 	"github.com/tenon/tenon/internal/config"
 	"github.com/tenon/tenon/internal/cost"
 	"github.com/tenon/tenon/internal/program"
+	"github.com/tenon/tenon/internal/shape"
 	"github.com/tenon/tenon/internal/split/shard"
 )
 
@@ -209,8 +211,18 @@ func (m *model) teamLayers(runs []shard.Run, devices int) (own, shared [][]strin
 	return own, shared
 }
 
-// tensorSplit shards the whole model over this many of the rooms: the quickest, or else the emptiest.
+// tensorSplit shards the whole model over this many of the rooms.
 func (m *model) tensorSplit(rooms []*room, devices, rows int) *layout {
+	return m.onTeam(rooms, devices, func(team []*room, shares []float64) *layout {
+		return m.sharded(m.shard([]shard.Run{{Hi: len(m.chain.links), Team: members(shares)}}), team, rows)
+	})
+}
+
+// sharer lays the model out on a team with these shares, whether or not that fits.
+type sharer func(team []*room, shares []float64) *layout
+
+// onTeam fits a layout to this many of the rooms: the quickest, or else the emptiest.
+func (m *model) onTeam(rooms []*room, devices int, lay sharer) *layout {
 	if devices > len(rooms) {
 		return nil
 	}
@@ -222,9 +234,10 @@ func (m *model) tensorSplit(rooms []*room, devices, rows int) *layout {
 	for _, team := range slices.CompactFunc([][]*room{quickest[:devices], emptiest(rooms)[:devices]}, slices.Equal) {
 		var shares []float64
 		for _, r := range team {
-			shares = append(shares, max(slowness(team[0]), 1e-9)/max(slowness(r), 1e-9))
+			// In hundredths, so that teams of much the same speeds share what is compiled.
+			shares = append(shares, max(math.Round(100*max(slowness(team[0]), 1e-9)/max(slowness(r), 1e-9)), 1))
 		}
-		if l := m.fitShares(team, shares, rows); l != nil {
+		if l := m.fitShares(team, shares, lay); l != nil {
 			return l
 		}
 	}
@@ -235,27 +248,44 @@ func emptiest(rooms []*room) []*room {
 	return slices.SortedStableFunc(slices.Values(rooms), func(a, b *room) int { return cmp.Compare(b.free(), a.free()) })
 }
 
-// guess is each device's piece were it to hold just its share of the weights, which is the least that it could.
-func (m *model) guess(team []*room, shares []float64) *layout {
+// sketch is the best that a tensor split could be, with nothing compiled: each device holds just its
+// share of the weights, and does just its share of each node, and exchanges are free.
+func (m *model) sketch(team []*room, shares []float64) *layout {
 	var total float64
 	for _, share := range shares {
 		total += share
 	}
-	l := &layout{}
+	l := &layout{split: config.SplitTensor}
 	for i, r := range team {
 		weights := float64(m.at(1).span(r, 0, len(m.chain.links)).weights)
 		l.pieces = append(l.pieces, piece{room: r, need: need{weights: int64(weights * shares[i] / total)}})
 	}
+	l.time = func(rows int) (latency float64, busy []float64) {
+		for i, r := range team {
+			busy = append(busy, shareSeconds(m.at(rows).clock(r), r, shares[i]/total))
+		}
+		return slices.Max(busy), busy
+	}
 	return l
 }
 
+// shareSeconds is a device's time for a share of each node on its clock. A kernel's launch is not shared.
+func shareSeconds(clock []float64, r *room, share float64) (seconds float64) {
+	launch := (&cost.Node{FLOPs: shape.Growth{Scale: 1}}).Seconds(r.Device, nil)
+	for place := range len(clock) - 1 {
+		node := clock[place+1] - clock[place]
+		seconds += share*node + (1-share)*min(node, launch)
+	}
+	return seconds
+}
+
 // fitShares starts from these shares, and moves work off the devices that overflow until none does.
-func (m *model) fitShares(team []*room, shares []float64, rows int) *layout {
+func (m *model) fitShares(team []*room, shares []float64, lay sharer) *layout {
 	const tries = 6
 	for try := 0; try < tries && shares != nil; try++ {
-		l := m.guess(team, shares)
+		l := m.sketch(team, shares)
 		if l.fits() { // it is worth compiling
-			if l = m.sharded(m.shard([]shard.Run{{Hi: len(m.chain.links), Team: members(shares)}}), team, rows); l == nil || l.fits() {
+			if l = lay(team, shares); l == nil || l.fits() {
 				return l
 			}
 		}
