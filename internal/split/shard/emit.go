@@ -1,8 +1,8 @@
 package shard
 
 import (
-	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/tenon/tenon/internal/cost"
 	"github.com/tenon/tenon/internal/onnx"
@@ -187,7 +187,7 @@ func (e *emitter) shardOf(name string, want piece) holding {
 func (e *emitter) fresh(stem string) string {
 	for {
 		e.made++
-		if name := fmt.Sprint(stem, "#", e.made); e.tensors[name] == nil {
+		if name := stem + "#" + strconv.Itoa(e.made); e.tensors[name] == nil {
 			return name
 		}
 	}

@@ -82,7 +82,7 @@ func (g *graph) narrow(n *onnx.Node, wants map[string]piece) (recipes []*recipe)
 			return nil
 		}
 		found := r(ask{g, n, i, wants[name]})
-		if found == nil {
+		if found == nil || !g.canSupply(n, found) {
 			return nil
 		}
 		recipes = append(recipes, found)
@@ -103,6 +103,12 @@ func (a ask) in(i int) []shape.Dim {
 }
 
 func (a ask) out() []shape.Dim { return a.tensors[a.node.Outputs[a.output]].Dims }
+
+// fixed is a size that is the same for every request.
+func (a ask) fixed(d shape.Dim) (size int64, ok bool) {
+	size, ok = d.Const()
+	return size, ok && !a.oneSize
+}
 
 // axis reads the node's axis attribute, which counts in its first input.
 func (a ask) axis(fallback int64) int { return position(a.node.Int("axis", fallback), len(a.in(0))) }

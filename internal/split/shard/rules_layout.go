@@ -139,7 +139,7 @@ func slice(a ask) *recipe {
 		return a.along(axis)
 	}
 	steps, _ := a.ints(a.node.Input(4))
-	size, fixed := a.in(0)[axis].Const()
+	size, fixed := a.fixed(a.in(0)[axis])
 	if len(axes) > 1 || !fixedStarts || !fixed || !a.out()[axis].Equal(shape.Const(a.want.period)) ||
 		a.node.Input(4) != "" && !slices.Equal(steps, []int64{1}) {
 		return nil
@@ -162,7 +162,7 @@ func (a ask) starts(names []string, axis int) (starts []int64, ok bool) {
 		if name == "" {
 			return nil, false
 		}
-		size, fixed := a.tensors[name].Dims[axis].Const()
+		size, fixed := a.fixed(a.tensors[name].Dims[axis])
 		if starts = append(starts, starts[i]+size); !fixed {
 			return nil, false
 		}
@@ -229,7 +229,7 @@ func gather(a ask) *recipe {
 func (a ask) repeatHeads() *recipe {
 	at := a.axis(0)
 	indices, fixed := a.ints(a.node.Inputs[1])
-	size, sized := a.in(0)[at].Const()
+	size, sized := a.fixed(a.in(0)[at])
 	if !fixed || !sized || len(a.in(1)) != 1 {
 		return a.along(-1, a.want.axis-at)
 	}

@@ -3,6 +3,7 @@ package shard_test
 import (
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -309,4 +310,41 @@ func TestShardedEqualsWholeOnRandomGraphs(t *testing.T) {
 			sameAsWhole(t, m, m.compile(t, randomRuns(r, len(m.Nodes))...), devices, 2e-4, inputs...)
 		})
 	}
+}
+
+func TestAShardNeverEndsInsideAByte(t *testing.T) {
+	devices := devicetest.CPUs(t, 3)
+	for name, build := range map[string]func(n net, x string) string{
+		"alone": func(n net, x string) string {
+			wide := n.Op("MatMul", x, n.quantized(tensor.Int4, width, 64, []int64{64}))
+			return n.slice(n.Op("Softmax", wide), 2, 0, width)
+		},
+		"in a pair, with rows of an odd length": func(n net, x string) string {
+			return n.Dense(n.Op("Relu", n.Op("MatMul", x, n.quantized(tensor.Int4, width, 51, []int64{51}))), 51, width)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := block{build: build}.alone(t)
+			sameAsWhole(t, m, m.shard(t, 1, 1, 1), devices, 2e-2)
+		})
+	}
+}
+
+func TestASizeSeenOnceIsNotTakenAsFixed(t *testing.T) {
+	const window = 200 // more than the sizes tried, so the model runs only at its limit
+	n := net{onnxtest.NewNet("window", 1)}
+	x := n.Input("x", tensor.Float32, onnx.Dynamic("batch"), onnx.Dynamic("sequence"))
+	last := n.slice(n.Op("Tanh", x), 1, -window, math.MaxInt64)
+	n.Output(n.Dense(last, window, 2), "y", tensor.Float32, onnx.Dynamic("batch"), onnx.Fixed(2))
+	m := measureUpTo(t, n.Model(), 256)
+	sameAsWhole(t, m, m.shard(t, 1, 1), devicetest.CPUs(t, 2), 1e-4, tensors{"x": onnxtest.Rows(1, 2, 256)}, tensors{"x": onnxtest.Rows(1, 2, 230)})
+}
+
+func TestRequestsShorterThanAnyTried(t *testing.T) {
+	n, x := newNet(1)
+	recent := n.slice(n.Dense(x, width, 40), 1, -4, math.MaxInt64) // four long at every size tried
+	count := n.OpWith("Cast", []string{n.sizes(recent, 1, 2)}, onnx.Int("to", int64(tensor.Float32)))
+	mean := n.Op("Div", n.Op("ReduceSum", recent, n.Ints(1)), count)
+	m := measure(t, n.done(n.Op("Add", x, n.Dense(mean, 40, width))))
+	sameAsWhole(t, m, m.shard(t, 1, 1), devicetest.CPUs(t, 2), 1e-4, tensors{"x": onnxtest.Rows(1, 2, 2, width)})
 }

@@ -30,12 +30,17 @@ type measured struct {
 
 func measure(t *testing.T, m *onnx.Model) measured {
 	t.Helper()
+	return measureUpTo(t, m, 16)
+}
+
+func measureUpTo(t *testing.T, m *onnx.Model, sequence int64) measured {
+	t.Helper()
 	devicetest.Library(t)
 	m, err := split.Plain(m)
 	if err != nil {
 		t.Fatal(err)
 	}
-	p, err := profile.Measure(t.Context(), m, profile.Options{DefaultDims: map[string]int64{"sequence": 16}})
+	p, err := profile.Measure(t.Context(), m, profile.Options{DefaultDims: map[string]int64{"sequence": sequence}})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -39,6 +39,27 @@ func (g *graph) fold(name string, want piece) *recipe {
 	return nil
 }
 
+// canSupply reports whether each part that a recipe needs can be had. No operator slices elements
+// that share a byte, so a part of those must come straight from the file.
+func (g *graph) canSupply(n *onnx.Node, r *recipe) bool {
+	for i, need := range r.needs {
+		name := n.Inputs[i]
+		if name == "" || need.extent != part || g.tensors[name].Type.Size() > 0 || g.tensors[name].Type == tensor.String {
+			continue
+		}
+		if t := g.Stored(name); t != nil {
+			if sliceStored(t, "", need) == nil {
+				return false
+			}
+		} else if !g.IsConstant(name) {
+			return false
+		} else if folded := g.fold(name, need); folded == nil || !folded.gives.equal(need) {
+			return false
+		}
+	}
+	return true
+}
+
 // sliceStored points at a part of a stored tensor. It is nil where the part's bytes cannot be told apart.
 func sliceStored(t *onnx.Tensor, name string, want piece) *onnx.Tensor {
 	if want.extent != part || t.Type == tensor.String || t.Len() == 0 {
