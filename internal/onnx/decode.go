@@ -61,10 +61,20 @@ func (d *decoder) function(at span) *Function {
 		switch f.number {
 		case 1:
 			fn.Name = d.text(f)
+		case 4:
+			fn.Inputs = append(fn.Inputs, d.text(f))
+		case 5:
+			fn.Outputs = append(fn.Outputs, d.text(f))
 		case 7:
 			fn.Nodes = append(fn.Nodes, d.node(d.message(f)))
+		case 9:
+			fn.opsets = append(fn.opsets, d.opset(d.message(f)))
+			d.keep(&fn.rest, f)
 		case 10:
 			fn.Domain = d.domain(f)
+		case 11:
+			fn.defaults = append(fn.defaults, d.attr(d.message(f)))
+			d.keep(&fn.rest, f)
 		default:
 			d.keep(&fn.rest, f)
 		}

@@ -88,7 +88,7 @@ func (e *encoder) head(m *Model) message {
 		out = out.bytes(8, message{}.texts(1, opset.Domain).int(2, opset.Version))
 	}
 	for _, f := range m.Functions {
-		body := message{}.text(1, f.Name).text(10, f.Domain)
+		body := message{}.text(1, f.Name).texts(4, f.Inputs...).texts(5, f.Outputs...).text(10, f.Domain)
 		for _, n := range f.Nodes {
 			body = body.bytes(7, e.node(n))
 		}

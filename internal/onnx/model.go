@@ -56,10 +56,13 @@ type Entry struct{ Key, Value string }
 
 // Function is an operator that the model defines for itself.
 type Function struct {
-	Name, Domain string
-	Nodes        []*Node
+	Name, Domain    string
+	Inputs, Outputs []string
+	Nodes           []*Node
 
-	rest []byte
+	opsets   []Opset // rest holds these two as well
+	defaults []*Attr
+	rest     []byte
 }
 
 // Kind is what a Value holds.
