@@ -82,9 +82,11 @@ func (d *Device) sessionConfig(m *onnx.Model, options LoadOptions, weights int64
 		// Workers spin between the nodes of a run, and sleep as soon as it ends.
 		Entries: map[string]string{"session.force_spinning_stop": "1"},
 	}
-	if d.gpu == nil {
+	// Fusing a Range into its Gather drops it, even where a part of a model gives it as an output.
+	const disabled = "optimization.disable_specified_optimizers"
+	if config.Entries[disabled] = "GatherToSliceFusion"; d.gpu == nil {
 		// The CPU's fused kernel takes about four times as long as the two additions and the norm that it replaces.
-		config.Entries["optimization.disable_specified_optimizers"] = "SkipLayerNormFusion"
+		config.Entries[disabled] += ";SkipLayerNormFusion"
 	}
 	if options.ProfileDir != "" {
 		config.ProfilePrefix = filepath.Join(options.ProfileDir, fmt.Sprintf("runs-%d-%d", os.Getpid(), profiles.Add(1)))

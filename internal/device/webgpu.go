@@ -53,9 +53,10 @@ var startWebGPU = sync.OnceValues(func() (*webGPU, error) {
 func (w *webGPU) provider(g *onnx.Graph) *ort.Provider {
 	options := map[string]string{"enableInt64": "1", "powerPreference": "high-performance"}
 	// The provider caches one shader for different ways of broadcasting booleans, across all
-	// sessions, so a mask's answer would depend on which model ran first.
+	// sessions, so a mask's answer would depend on which model ran first. And it takes a MaxPool
+	// that gives indices, as in training, only to fail when that runs.
 	onnx.Walk(g.Nodes, func(n *onnx.Node) {
-		if n.Is("And", "Or", "Xor") {
+		if n.Is("And", "Or", "Xor") || n.Is("MaxPool") && len(n.Outputs) > 1 {
 			options["forceCpuNodeNames"] += n.Name + "\n"
 		}
 	})
