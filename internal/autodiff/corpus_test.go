@@ -15,7 +15,7 @@ import (
 // A small step along the gradient must change the loss by the step times the gradient's squared norm.
 func TestGradientsOfRealExportsPredictTheLoss(t *testing.T) {
 	for name, constants := range map[string][]string{
-		"bert-legacy": nil, "dlrm": nil, "vit": nil, "gpt2": nil, "tf-magika": nil, "fixed-batch": nil,
+		"bert-legacy": nil, "dlrm": nil, "vit": nil, "gpt2": nil, "tf-magika": nil, "fixed-batch": nil, "local-functions": nil,
 		"fraud-transformer": {"val_128"}, "llama": {"expand_1"}, "unet": {"val_11", "val_124", "val_8"},
 	} {
 		t.Run(name, func(t *testing.T) {

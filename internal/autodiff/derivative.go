@@ -23,22 +23,24 @@ type Choice struct {
 type Derivative struct {
 	Order   *split.Order
 	Weights []Weight
+	Notes   []string // as the Net's
 
 	net     *Net
 	profile *cost.Profile
 	declare func(name string) *onnx.Value
 	usage   usage
-	trains  map[string]bool // the trainable weights
-	active  map[string]bool // those, and the values that change with them
-	whole   *stage          // the model as one stage
+	trains  map[string]bool  // the trainable weights
+	active  map[string]bool  // those, and the values that change with them
+	padding map[string]int64 // the row of a table that its lookups give no gradient
+	whole   *stage           // the model as one stage
 }
 
 // Differentiate chooses the weights to train. The profile is that of net.Model.
 func Differentiate(net *Net, profile *cost.Profile, choice Choice) (*Derivative, error) {
 	order := split.NewOrder(net.Model)
 	d := &Derivative{
-		Order: order, net: net, profile: profile, declare: order.Declarer(profile), usage: newUsage(net.Model.Graph),
-		trains: map[string]bool{}, active: map[string]bool{},
+		Order: order, net: net, profile: profile, declare: order.Declarer(profile), usage: newUsage(net.Model),
+		trains: map[string]bool{}, active: map[string]bool{}, padding: map[string]int64{},
 	}
 	if t := profile.Tensors[net.logits()]; t.Type != tensor.Float32 || !t.Ranked || len(t.Dims) == 0 || order.IsConstant(net.logits()) {
 		return nil, fault.Input("the output %s must be float32, with a row for each row of input; export the model in float32, or pick another --output", net.logits())
@@ -95,6 +97,7 @@ func (w Weight) matches(p pattern.Pattern) bool {
 
 func (d *Derivative) choose(choice Choice) error {
 	useful := d.upstream(d.net.logits())
+	var padded []string
 	for _, t := range d.net.Model.Graph.Initializers {
 		if !t.Type.IsFloat() {
 			continue
@@ -114,7 +117,13 @@ func (d *Derivative) choose(choice Choice) error {
 		}
 		if d.Weights = append(d.Weights, w); w.Role == Trains {
 			d.trains[t.Name], d.active[t.Name] = true, true
+			if row := d.usage.paddingRow(t); row >= 0 && !named && d.net.Model.Producer == "pytorch" {
+				d.padding[t.Name], padded = row, append(padded, t.Name)
+			}
 		}
+	}
+	if len(padded) > 0 {
+		d.Notes = append(d.Notes, fmt.Sprintf("A row of zeros in %s is taken for a padding_idx, and does not train. --unfreeze %s trains it.", some(padded), padded[0]))
 	}
 	for _, p := range slices.Concat(choice.Freeze, choice.Unfreeze) {
 		if !slices.ContainsFunc(d.Weights, func(w Weight) bool { return w.matches(p) }) {

@@ -34,16 +34,25 @@ func Prepare(m *onnx.Model, loss Loss, output string) (*Net, error) {
 	whole.Graph, graph.Nodes, graph.Initializers = &graph, slices.Clone(graph.Nodes), slices.Clone(graph.Initializers)
 	n := &Net{Loss: loss, whole: &whole, dropouts: map[string]float64{}}
 	n.separate()
-	if err := n.leaveTrainingMode(); err != nil {
+	flat, err := whole.Inlined()
+	if err != nil {
+		return nil, fault.Input("%w", err)
+	}
+	exported := slices.Clone(flat.Graph.Nodes)
+	if err := n.leaveTrainingMode(flat.Graph); err != nil {
 		return nil, err
+	}
+	if !slices.Equal(exported, flat.Graph.Nodes) { // or else the result keeps its functions
+		n.whole = flat
 	}
 	chosen, err := chooseOutput(graph.Outputs, output)
 	if err != nil {
 		return nil, err
 	}
-	trunk := graph
+	trunk := *flat.Graph
 	trunk.Outputs = []*onnx.Value{chosen}
-	if n.Model, err = split.Plain(whole.With(&trunk)); err != nil {
+	unrollBags(&trunk)
+	if n.Model, err = split.Plain(flat.With(&trunk)); err != nil {
 		return nil, err
 	}
 	n.Model.Path = m.Path
@@ -115,8 +124,7 @@ func (n *Net) stepOverHead() error {
 }
 
 // leaveTrainingMode switches off what an export in training mode left on, so that the result can be served.
-func (n *Net) leaveTrainingMode() error {
-	g := n.whole.Graph
+func (n *Net) leaveTrainingMode(g *onnx.Graph) error {
 	constants, norms := g.Constants(), 0
 	scalar := func(name string, fallback float64) (float64, bool) {
 		if t := constants[name]; t != nil && t.Len() == 1 {

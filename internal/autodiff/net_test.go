@@ -46,7 +46,7 @@ func TestANodeWithNoRuleIsRefusedWithAFreezeThatAvoidsIt(t *testing.T) {
 
 func TestTheFreezeThatARefusalGivesWorksOnRealExports(t *testing.T) {
 	for name, want := range map[string]string{
-		"plant-lstm": "LSTM", "control-flow": "If", "local-functions": "Residual", "plant-autoencoder-int8": "Integer", "half": "float32",
+		"plant-lstm": "LSTM", "control-flow": "If", "plant-autoencoder-int8": "Integer", "half": "float32",
 	} {
 		c := onnxtest.CorpusCase(t, name)
 		s := prepare(t, onnxtest.Open(t, c.Path), autodiff.MSE, c.Sets[1].Inputs)
@@ -160,6 +160,27 @@ func TestParametersAreToldFromOtherFloats(t *testing.T) {
 		}, "layer"), autodiff.MSE, nil)
 		if got := s.differentiate(t).Weights[2]; got.Name != name || got.Role != want {
 			t.Errorf("%s is %s, want %s", got.Name, got.Role, want)
+		}
+	}
+}
+
+func TestTheAuthorsScalarsTrainAndTheirTablesDoNot(t *testing.T) {
+	for name, c := range map[string]struct {
+		value tensor.Tensor
+		want  autodiff.Role
+	}{
+		"tau":       {scalar(2), autodiff.Trains},
+		"norm.eps":  {scalar(1e-6), autodiff.Constant},
+		"tril":      {tensor.Of([]float32{1, 0, 0, 0, 1, 1, 0, 0}, 2, 1, 4), autodiff.Constant},
+		"pe":        {tensor.Of([]float32{0, 1, 0, 1, 0.84, 0.54, 0.01, 0.99}, 2, 1, 4), autodiff.Constant},
+		"pos_embed": {filled(0, 2, 1, 4), autodiff.Trains},
+	} {
+		m := chain(func(n *onnxtest.Net, x string) string {
+			return n.Op("Mul", n.Dense(x, 4, 4), n.OpWith("ReduceSum", []string{n.Add(onnx.NewTensor(name, c.value))}, num("keepdims", 0)))
+		}, "layer")
+		m.Producer = "pytorch"
+		if got := prepare(t, m, autodiff.MSE, nil).differentiate(t).Weights[2]; got.Name != name || got.Role != c.want {
+			t.Errorf("%s is %s, want %s", got.Name, got.Role, c.want)
 		}
 	}
 }

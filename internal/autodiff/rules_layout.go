@@ -155,6 +155,10 @@ func (c *call) scatter(base, indices, g string, axis int) string {
 func gather(c *call) string {
 	axis, rank := c.axis(0), c.rank(c.x)
 	g := c.reshape(c.g, c.join(c.sizes(c.x, 0, axis), c.ints(-1), c.sizes(c.x, axis+1, rank)))
+	if row, ok := c.d.padding[c.x]; ok && axis == 0 {
+		padding := c.op("Equal", c.cast(c.reshape(c.in(1), c.ints(-1, 1)), tensor.Int64), c.integer(row))
+		g = c.mul(g, c.cast(c.op("Not", padding), c.kind()))
+	}
 	return c.scatter(c.takeOrZeros(), c.along(c.in(1), axis, rank, g), g, axis)
 }
 

@@ -63,7 +63,7 @@ func (t *tape) walk(nodes []*onnx.Node) (stuck []unsupported) {
 func (t *tape) pass(n *onnx.Node) error {
 	r, ok := ruleFor(n)
 	if n.Is("Loop") {
-		return errors.New("there is no gradient for Loop (if it is an EmbeddingBag, export an Embedding and a sum instead)")
+		return errors.New("there is no gradient for Loop (if it is an EmbeddingBag, give it a matrix of indices and no offsets, and export it with TorchScript)")
 	} else if !ok {
 		return fmt.Errorf("there is no gradient for %s", n.Op)
 	}

@@ -33,9 +33,10 @@ var (
 	// Exporters number what they make.
 	madeUpName    = regexp.MustCompile(`^[^./]*_\d+$|^onnx::|^const_|^/`)
 	parameterName = regexp.MustCompile(`(?i)weight|kernel|bias|scale|gamma|beta|alpha|gate|temperature|ReadVariableOp`)
+	matrixName    = regexp.MustCompile(`weight|kernel`)
 	statisticName = regexp.MustCompile(`(^|[./_])(mean|var|variance|std)(:\d+)?$|moving_(mean|variance)`)
-	// These are rotary tables, and TensorFlow's operands, such as those of a Keras Normalization layer.
-	constantName = regexp.MustCompile(`inv_freq|(cos|sin)_cached|freqs_c|/(x|y|Const|Maximum|truediv_recip)(_\d+)?(:\d+)?$`)
+	// These are a norm's epsilon, rotary tables, and TensorFlow's operands, such as those of a Keras Normalization layer.
+	constantName = regexp.MustCompile(`(^|\.)eps(ilon)?$|inv_freq|(cos|sin)_cached|freqs_c|/(x|y|Const|Maximum|truediv_recip)(_\d+)?(:\d+)?$`)
 )
 
 func madeUp(name string) bool { return madeUpName.MatchString(name) }
@@ -51,11 +52,14 @@ type use struct {
 type usage struct {
 	uses    map[string][]use
 	writers map[string]*onnx.Node
+	// scripted means exported by TorchScript, whose own scalars are Constant nodes: a stored one is the author's.
+	scripted bool
 }
 
-func newUsage(g *onnx.Graph) usage {
-	u, layers := usage{map[string][]use{}, map[string]*onnx.Node{}}, g.Layers()
-	for at, n := range g.Nodes {
+func newUsage(m *onnx.Model) usage {
+	u, layers := usage{uses: map[string][]use{}, writers: map[string]*onnx.Node{}}, m.Graph.Layers()
+	for at, n := range m.Graph.Nodes {
+		u.scripted = u.scripted || m.Producer == "pytorch" && strings.HasPrefix(n.Name, "/")
 		for _, name := range n.Reads() {
 			u.uses[name] = append(u.uses[name], use{n, slices.Index(n.Inputs, name), layers[at]})
 		}
@@ -73,10 +77,10 @@ func (u usage) role(t *onnx.Tensor) Role {
 	switch {
 	case slices.ContainsFunc(uses, isBatchStatistic), statisticName.MatchString(t.Name):
 		return Statistic
-	case constantName.MatchString(t.Name), isMask(t), u.uses[strings.TrimSuffix(t.Name, "_scale")+"_zero_point"] != nil: // a quantiser's
+	case constantName.MatchString(t.Name), isMask(t), u.isTable(t), u.uses[strings.TrimSuffix(t.Name, "_scale")+"_zero_point"] != nil: // a quantiser's
 		return Constant
 	case t.Len() == 1:
-		if len(uses) == 1 && u.isBias(uses[0]) && len(t.Shape) > 0 || !madeUp(t.Name) && parameterName.MatchString(t.Name) {
+		if len(uses) == 1 && u.isBias(uses[0]) && len(t.Shape) > 0 || !madeUp(t.Name) && (u.scripted || parameterName.MatchString(t.Name)) {
 			return Trains
 		}
 		return Constant
@@ -118,11 +122,46 @@ func (u usage) makesAngles(name string, depth int) bool {
 
 // isMask reports whether a tensor holds only zeros and values meant as minus infinity.
 func isMask(t *onnx.Tensor) bool {
-	head := tensor.New(t.Type, min(t.Len(), 64*unit.KiB))
-	if _, err := t.ReadAt(head.Data, 0); err != nil {
-		return false
-	}
-	values := head.Floats()
+	values := head(t)
 	hides := func(v float64) bool { return v <= -1e4 || math.IsNaN(v) }
 	return slices.ContainsFunc(values, hides) && !slices.ContainsFunc(values, func(v float64) bool { return v != 0 && !hides(v) })
 }
+
+// isTable reports whether a tensor is a mask of zeros and ones, or the sines and cosines of positions.
+// Each starts with a row of zeros and ones, and never passes one.
+func (u usage) isTable(t *onnx.Tensor) bool {
+	if len(t.Shape) < 2 || matrixName.MatchString(t.Name) ||
+		slices.ContainsFunc(u.uses[t.Name], func(r use) bool { return r.Is("MatMul", "Gemm", "Conv") && r.i == 1 }) {
+		return false
+	}
+	values := head(t)
+	row := values[:min(int64(len(values)), t.Shape[len(t.Shape)-1])]
+	return slices.Equal(slices.Compact(slices.Sorted(slices.Values(row))), []float64{0, 1}) && slices.Min(values) >= -1 && slices.Max(values) <= 1
+}
+
+// head is a tensor's first elements, or nil if they cannot be read.
+func head(t *onnx.Tensor) []float64 {
+	first := tensor.New(t.Type, min(t.Len(), 64*unit.KiB))
+	if _, err := t.ReadAt(first.Data, 0); err != nil {
+		return nil
+	}
+	return first.Floats()
+}
+
+// paddingRow is the row that an embedding's padding_idx would have left zero, or -1. PyTorch gives
+// that row no gradient, and the export does not say so. It is one of the first three or the
+// last, and no other of these is zero.
+func (u usage) paddingRow(t *onnx.Tensor) int64 {
+	if len(t.Shape) != 2 || t.Shape[0] < 4 || !slices.ContainsFunc(u.uses[t.Name], isLookup) {
+		return -1
+	}
+	zero := slices.DeleteFunc([]int64{0, 1, 2, t.Shape[0] - 1}, func(row int64) bool {
+		return slices.ContainsFunc(head(t.Slice(t.Name, 0, onnx.Range{Lo: row, Hi: row + 1})), func(v float64) bool { return v != 0 })
+	})
+	if len(zero) != 1 {
+		return -1
+	}
+	return zero[0]
+}
+
+func isLookup(r use) bool { return r.Is("Gather") && r.i == 0 && r.Int("axis", 0) == 0 }

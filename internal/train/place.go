@@ -62,7 +62,7 @@ func (r *run) place(context.Context) error {
 	r.setup = &Setup{
 		Model: r.Model.Name, Loss: r.net.Loss, Optimizer: r.Optimizer.Kind, Classes: r.target.names,
 		BatchSize: r.BatchSize, MicroBatches: l.count, Recompute: r.Recompute, Deferred: l.deferred, Plan: l.Plan,
-		Notes: slices.Concat(r.net.Notes, r.layoutNotes(l)),
+		Notes: slices.Concat(r.net.Notes, r.derivative.Notes, r.layoutNotes(l)),
 	}
 	for _, w := range r.derivative.Weights {
 		r.setup.Weights = append(r.setup.Weights, Weight{w.Name, append(w.Layers, "")[0], append([]int64{}, w.Shape...), w.Len(), w.Role})
