@@ -8,6 +8,7 @@ import (
 	"github.com/tenon/tenon/internal/autodiff"
 	"github.com/tenon/tenon/internal/device/devicetest"
 	"github.com/tenon/tenon/internal/onnx"
+	"github.com/tenon/tenon/internal/onnx/onnxtest"
 	"github.com/tenon/tenon/internal/tensor"
 )
 
@@ -71,5 +72,35 @@ func TestRaggedBagsStayALoop(t *testing.T) {
 	net := must(autodiff.Prepare(bags("ReduceSum", filled(1, 4, 1), 1, 3), autodiff.MSE, ""))(t)
 	if !slices.ContainsFunc(net.Model.Graph.Nodes, func(n *onnx.Node) bool { return n.Is("Loop") }) {
 		t.Error("bags of two sizes were taken for a matrix")
+	}
+}
+
+func TestAHeadFoldedIntoACopyTrainsWithItsEmbedding(t *testing.T) {
+	b := onnx.NewBuilder("tied")
+	rows := b.Op("Gather", b.Weight("embed.weight", tensor.Of([]float32{1, 2, 3, 4, 5, 6}, 3, 2)), b.Input("x", tensor.Int64, onnx.Dynamic("batch")))
+	head := b.Add(onnx.NewTensor("onnx::MatMul_9", tensor.Of([]float32{1, 3, 5, 2, 4, 6}, 2, 3)))
+	b.Output(b.Op("MatMul", rows, head), "y", tensor.Float32, onnx.Dynamic("batch"), onnx.Fixed(3))
+	s := prepare(t, b.Model(), autodiff.MSE, nil)
+	if got := trainable(s.differentiate(t)); !slices.Equal(got, []string{"embed.weight"}) {
+		t.Errorf("%v train", got)
+	}
+	trained := s.Trained(map[string]*onnx.Tensor{"embed.weight": onnx.NewTensor("embed.weight", tensor.Of([]float32{6, 5, 4, 3, 2, 1}, 3, 2))})
+	if err := tensor.Compare(must(trained.Graph.Constants()[head].Load())(t), tensor.Of([]float32{6, 4, 2, 5, 3, 1}, 2, 3), 0, 0); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestALayerCalledTwiceKeepsOneWeightAndItsCloneGetsItsOwn(t *testing.T) {
+	s := prepare(t, chain(func(n *onnxtest.Net, x string) string {
+		name := "onnx::MatMul_" + map[string]string{"layers.0.dense": "1", "layers.0.dense_1": "2", "layers.1.dense": "3"}[n.Scope]
+		if n.Scope == "layers.0.dense" {
+			n.Add(onnx.NewTensor(name, onnxtest.Rows(1, 4, 4)))
+		} else {
+			n.Node("Identity", []string{"onnx::MatMul_1"}, 1).Outputs[0] = name
+		}
+		return n.Op("MatMul", x, name)
+	}, "layers.0.dense", "layers.0.dense_1", "layers.1.dense"), autodiff.MSE, nil)
+	if got := trainable(s.differentiate(t)); !slices.Equal(got, []string{"onnx::MatMul_1", "onnx::MatMul_3"}) {
+		t.Errorf("%v train", got)
 	}
 }

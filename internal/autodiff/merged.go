@@ -25,19 +25,18 @@ func (n *Net) separate() {
 
 // separateAliases undoes TorchScript's merging, which leaves an Identity under each lost name.
 func separateAliases(g *onnx.Graph) (names []string) {
-	stored, direct := map[string]*onnx.Tensor{}, map[string]bool{}
+	stored, u := map[string]*onnx.Tensor{}, newUsage(&onnx.Model{Graph: g})
 	for _, t := range g.Initializers {
 		stored[t.Name] = t
 	}
-	for _, n := range g.Nodes {
-		for _, name := range n.Reads() {
-			direct[name] = direct[name] || !n.Is("Identity")
-		}
-	}
+	direct := func(r use) bool { return !r.Is("Identity") }
 	outputs := onnx.Names(g.Outputs)
 	g.Nodes = slices.DeleteFunc(g.Nodes, func(n *onnx.Node) bool {
 		t := stored[n.Input(0)]
-		if !n.Is("Identity") || t == nil || t.Type != tensor.Float32 || !direct[t.Name] || slices.Contains(outputs, n.Outputs[0]) {
+		if !n.Is("Identity") || t == nil || t.Type != tensor.Float32 || !slices.ContainsFunc(u.uses[t.Name], direct) || slices.Contains(outputs, n.Outputs[0]) {
+			return false
+		}
+		if u.calledAgain(t, n.Outputs[0]) && !isUniform(t) {
 			return false
 		}
 		g.Initializers, names = append(g.Initializers, t.Renamed(n.Outputs[0])), append(names, n.Outputs[0])

@@ -26,13 +26,14 @@ type Net struct {
 
 	whole    *onnx.Model        // the export with all its outputs, which the trained weights go back into
 	dropouts map[string]float64 // the ratio of each Dropout that is on in training, by its output
+	copies   map[string]string  // the embedding of which each tied head is a transposed copy
 }
 
 // Prepare readies a model for a loss on one of its outputs. Either may be "" where the graph tells.
 func Prepare(m *onnx.Model, loss Loss, output string) (*Net, error) {
 	whole, graph := *m, *m.Graph
 	whole.Graph, graph.Nodes, graph.Initializers = &graph, slices.Clone(graph.Nodes), slices.Clone(graph.Initializers)
-	n := &Net{Loss: loss, whole: &whole, dropouts: map[string]float64{}}
+	n := &Net{Loss: loss, whole: &whole, dropouts: map[string]float64{}, copies: map[string]string{}}
 	n.separate()
 	flat, err := whole.Inlined()
 	if err != nil {
@@ -52,6 +53,7 @@ func Prepare(m *onnx.Model, loss Loss, output string) (*Net, error) {
 	trunk := *flat.Graph
 	trunk.Outputs = []*onnx.Value{chosen}
 	unrollBags(&trunk)
+	n.retie(&trunk)
 	if n.Model, err = split.Plain(flat.With(&trunk)); err != nil {
 		return nil, err
 	}
@@ -67,6 +69,8 @@ func (n *Net) Trained(weights map[string]*onnx.Tensor) *onnx.Model {
 	for i, t := range graph.Initializers {
 		if weights[t.Name] != nil {
 			graph.Initializers[i] = weights[t.Name]
+		} else if table := weights[n.copies[t.Name]]; table != nil {
+			graph.Initializers[i] = transposedCopy(t.Name, table)
 		}
 	}
 	return &model
