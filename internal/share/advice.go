@@ -25,7 +25,7 @@ const requestCPU = 50 * time.Microsecond
 func (x *mix) withoutGPU(ctx context.Context, isolate bool) CPUAdvice {
 	advice, perDevice := CPUAdvice{Evidence: Simulated}, 0
 	why := fmt.Errorf("the mix would need over %d", mostCores)
-	for count := 1; count <= fewCores && (!advice.Feasible || count < advice.Cores && advice.Cores <= 2*fewCores); count *= 2 {
+	for count := 1; count <= fewCores && (!advice.Feasible || count < advice.Cores); count *= 2 {
 		s := x.cpuSite(count, count, math.MaxInt64)
 		s.name = coresName(count) + " device"
 		load := 0.0
@@ -34,10 +34,12 @@ func (x *mix) withoutGPU(ctx context.Context, isolate bool) CPUAdvice {
 			stream := s.stream(x.tenants[m], m, whole, 1)
 			load += stream.load()
 		}
-		if cores := load * float64(count); cores > mostCores || advice.Feasible && cores > float64(advice.Cores-1) {
+		if cores := load * float64(count); cores > mostCores || advice.Feasible && cores > float64(min(advice.Cores-1, fewCores)) {
 			break // larger devices only use their cores less well
 		}
-		a, err := (&planner{newPredictor(s, x.tenants), isolate}).arrange(ctx, Packed)
+		p := &planner{newPredictor(s, x.tenants), isolate}
+		p.rough = true
+		a, err := p.arrange(ctx, Packed)
 		if err != nil {
 			if why = err; !advice.Feasible {
 				advice.Evidence = s.evidence()

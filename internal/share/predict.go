@@ -12,6 +12,7 @@ import (
 // Bounds on the work of simulating, in events: requests, steps and slices. One takes about a microsecond.
 const (
 	passEvents  = 600_000 // for one look at the whole mix
+	roughEvents = 100_000 // for a rough one
 	mostEvents  = 200_000 // for one simulation
 	leastEvents = 5000
 
@@ -57,6 +58,7 @@ type predictor struct {
 	tenants []tenant
 	kinds   int                  // of tenant: those that differ in more than their names
 	known   map[string][]latency // by the streams simulated
+	rough   bool                 // only whether SLOs hold is wanted, and less surely
 }
 
 func newPredictor(s *site, tenants []tenant) *predictor {
@@ -69,7 +71,11 @@ func newPredictor(s *site, tenants []tenant) *predictor {
 
 // events is how much work a look at a group's streams is worth.
 func (p *predictor) events(g group, streams []stream) float64 {
-	return cmp.Or(g.events, passEvents*float64(len(firsts(kindsOf(streams))))/float64(p.kinds))
+	pass := float64(passEvents)
+	if p.rough {
+		pass = roughEvents
+	}
+	return cmp.Or(g.events, pass*float64(len(firsts(kindsOf(streams))))/float64(p.kinds))
 }
 
 // streams gives the group's streams. As in serve, a model is cut into steps that the others in its process can wait for.

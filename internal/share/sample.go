@@ -18,7 +18,7 @@ func (p *predictor) run(streams []stream, events float64) []latency {
 	kinds := kindsOf(streams)
 	horizon := p.horizon(streams, kinds, events)
 	got := pool(streams, kinds, simulate(p.physics, streams, horizon))
-	if slices.ContainsFunc(got, func(l latency) bool { return l.p99 == never }) {
+	if !p.rough && slices.ContainsFunc(got, func(l latency) bool { return l.p99 == never }) {
 		patient := slices.Clone(streams)
 		for i := range patient {
 			patient[i].deadline = 0
