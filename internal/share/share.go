@@ -119,7 +119,7 @@ func (x *mix) compare(ctx context.Context, v Venue, opts Options, r *Result) (Ha
 		}
 		h.Modes = append(h.Modes, plan)
 	}
-	trial.noteLag(r)
+	trial.noteDoubts(r, h.Modes)
 	if v.card.Guessed && slices.ContainsFunc(h.Modes, func(p Plan) bool { return p.Evidence == Estimated }) {
 		r.Notes = append(r.Notes, fmt.Sprintf("%s is not in the catalogue, so its speed is a guess from its SMs.", s.name))
 	}

@@ -29,8 +29,17 @@ type trial struct {
 	lag time.Duration // the worst p99 of how late requests were sent, where that was much of an SLO
 }
 
-// noteLag says so if the load itself was held up enough to spoil a measurement.
-func (t *trial) noteLag(r *Result) {
+// noteDoubts says so if the load was too slight for a p99, or was itself held up enough to spoil one.
+func (t *trial) noteDoubts(r *Result, plans []Plan) {
+	var few []string
+	for _, plan := range plans {
+		for _, m := range plan.Models {
+			if plan.Evidence == Measured && m.Requests < 100 && !slices.Contains(few, m.Name) {
+				few = append(few, m.Name)
+			}
+		}
+	}
+	r.noteOn(few, "With under 100 requests, a measured p99 is only the slowest of them: raise --duration for %s.")
 	if t.lag > 0 {
 		r.Notes = append(r.Notes, fmt.Sprintf("On %s, requests were sent up to %s late, which the measured p99s include: "+
 			"the machine is busy, or the load has no core of its own.", t.site.name, unit.Duration(t.lag)))
@@ -253,8 +262,9 @@ const leastSent = 20
 func (t *trial) stretch(ctx context.Context, callers []caller, floods []int) ([]latency, error) {
 	got := make([]latency, len(callers))
 	all, ctx := errgroup.WithContext(ctx)
-	flooding, endFlood := context.WithTimeout(ctx, t.Duration)
+	flooding, endFlood := context.WithCancel(ctx)
 	defer endFlood()
+	var sending sync.WaitGroup // a rare model's load outlasts the duration, and the flood must too
 	for i, c := range callers {
 		if slices.Contains(floods, i) {
 			for range 2 * c.maxBatch {
@@ -262,7 +272,9 @@ func (t *trial) stretch(ctx context.Context, callers []caller, floods []int) ([]
 			}
 			continue
 		}
+		sending.Add(1)
 		all.Go(func() error {
+			defer sending.Done()
 			phase := loadgen.Phase{Rate: max(c.rate, min(leastSent/t.Duration.Seconds(), 0.05/c.runs.at(1).Mean.Seconds())), Duration: t.Duration}
 			phase.Duration = max(phase.Duration, seconds(leastSent/2/phase.Rate))
 			result, err := loadgen.RunSeeded(ctx, c.send, []loadgen.Phase{phase}, c.target(), uint64(t.Seed)<<32|uint64(i))
@@ -280,6 +292,8 @@ func (t *trial) stretch(ctx context.Context, callers []caller, floods []int) ([]
 			return nil
 		})
 	}
+	sending.Wait()
+	endFlood()
 	return got, all.Wait()
 }
 

@@ -1,9 +1,13 @@
 package share
 
 import (
+	"context"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 // callersOf makes a group of each word, and a caller of each letter, which is its kind.
@@ -34,4 +38,25 @@ func TestEverySharedDeviceHasFloodsOfItsOwn(t *testing.T) {
 	if got := len(floodTurns(Packed, callersOf("abcdefghijklmnopqrstuvwxyz"))); got != maxFloods {
 		t.Errorf("26 kinds flood in %d turns, want %d", got, maxFloods)
 	}
+}
+
+func TestAFloodLastsAsLongAsItsVictimsLoad(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		callers, last := callersOf("ab"), make([]time.Time, 2)
+		var mu sync.Mutex
+		for i := range callers {
+			callers[i].rate, callers[i].maxBatch, callers[i].runs = 0.1, 1, curve{{Batch: 1, Mean: time.Second}}
+			callers[i].send = func(context.Context, int) error {
+				time.Sleep(time.Second)
+				mu.Lock()
+				defer mu.Unlock()
+				last[i] = time.Now()
+				return nil
+			}
+		}
+		got, err := (&trial{Options: Options{Duration: time.Second}}).stretch(t.Context(), callers, []int{1})
+		if err != nil || got[0].requests < 2 || last[1].Before(last[0]) {
+			t.Errorf("the flood ended at %v, and %d requests beside it at %v: %v", last[1], got[0].requests, last[0], err)
+		}
+	})
 }
