@@ -1,12 +1,14 @@
 package fleet_test
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"os"
 	"testing"
 
 	"github.com/tenon/tenon/internal/config"
+	"github.com/tenon/tenon/internal/device"
 	"github.com/tenon/tenon/internal/device/devicetest"
 	"github.com/tenon/tenon/internal/engine"
 	"github.com/tenon/tenon/internal/fleet"
@@ -14,6 +16,17 @@ import (
 	"github.com/tenon/tenon/internal/onnx/onnxtest"
 	"github.com/tenon/tenon/internal/tensor"
 )
+
+// TestMain keeps the tests' profiles out of the user's cache, where old ones would hide a fault in measuring.
+func TestMain(m *testing.M) {
+	_, _ = device.Runtime() // which is in that cache; a test that needs it reports the error
+	cache, err := os.MkdirTemp("", "fleet")
+	if err = cmp.Or(err, os.Setenv("XDG_CACHE_HOME", cache)); err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(cache)
+	m.Run()
+}
 
 // inParts serves the model at a path, cut by layers over this many CPU devices.
 func inParts(t *testing.T, path string, parts int) *fleet.Model {
@@ -69,14 +82,17 @@ func wantSame(t *testing.T, got, want map[string]tensor.Tensor) {
 
 func TestCorpusGivesItsFrameworksAnswersInParts(t *testing.T) {
 	for _, c := range onnxtest.Corpus(t) {
-		for _, parts := range []int{1, 2, 4} {
-			t.Run(fmt.Sprint(c.Name, " in ", parts), func(t *testing.T) {
-				m := inParts(t, c.Path, parts)
-				for _, set := range c.Sets {
-					c.Check(t, set, answers(t, m, set.Inputs))
-				}
-			})
-		}
+		t.Run(c.Name, func(t *testing.T) {
+			t.Parallel()
+			for _, parts := range []int{1, 2, 4} { // in turn, to share one profile
+				t.Run(fmt.Sprint("in ", parts), func(t *testing.T) {
+					m := inParts(t, c.Path, parts)
+					for _, set := range c.Sets {
+						c.Check(t, set, answers(t, m, set.Inputs))
+					}
+				})
+			}
+		})
 	}
 }
 

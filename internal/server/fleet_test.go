@@ -23,6 +23,7 @@ func serveFile(tb testing.TB, path string) (*rig, *fleet.Model) {
 		tb.Fatal(err)
 	}
 	cfg.Devices = devicetest.Specs(tb, "cpu@1GiB")
+	tb.Setenv("XDG_CACHE_HOME", tb.TempDir())
 	draft, err := fleet.Prepare(tb.Context(), cfg, fleet.Options{Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		tb.Fatal(err)
