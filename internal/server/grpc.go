@@ -17,9 +17,6 @@ import (
 )
 
 const (
-	// A gRPC message names its model inside itself, so no queue can be charged before it has been read.
-	// What bounds those being read is their number, and the limit on each.
-	maxReceiving    = 64
 	minMessageBytes = 16 * unit.MiB // so that a reload can bring a somewhat larger model
 	maxCallsPerConn = 4096
 )
@@ -27,12 +24,12 @@ const (
 // grpcService is the gRPC side of a Server.
 type grpcService struct {
 	*Server
-	limit  int64         // on a message, once decompressed
-	intake chan struct{} // a place for each message being received
+	limit  int64 // on a message, once decompressed
+	intake intake
 }
 
 func (s *Server) newGRPC() *grpc.Server {
-	g := &grpcService{Server: s, limit: s.options.MaxRequestBytes, intake: make(chan struct{}, maxReceiving)}
+	g := &grpcService{Server: s, limit: s.options.MaxRequestBytes, intake: make(intake, maxReceiving)}
 	if g.limit == 0 {
 		g.limit = minMessageBytes
 		for _, m := range s.table.Load().models {
@@ -41,9 +38,12 @@ func (s *Server) newGRPC() *grpc.Server {
 	}
 	options := []grpc.ServerOption{
 		grpc.InTapHandle(g.open),
+		grpc.StatsHandler(connIntakes{}),
 		grpc.MaxRecvMsgSize(int(min(g.limit, math.MaxInt32))),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.MaxConcurrentStreams(maxCallsPerConn),
+		grpc.StaticStreamWindowSize(callWindow),
+		grpc.StaticConnWindowSize(connWindow),
 		grpc.ConnectionTimeout(s.options.Patience),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: idleTimeout}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
@@ -76,7 +76,9 @@ func (g *grpcService) calls() []grpc.StreamDesc {
 		query(g, "RepositoryIndex", g.index),
 		query(g, "RepositoryModelLoad", control(Backend.Load)),
 		query(g, "RepositoryModelUnload", control(Backend.Unload)),
-		unary(g, "ModelInfer", g.infer),
+		unary(g, "ModelInfer", func(ctx context.Context, message *pb.InferRequest) (*pb.InferReply, error) {
+			return g.infer(ctx, message, openingOf(ctx).at)
+		}),
 		{StreamName: "ModelStreamInfer", Handler: g.inferStream, ClientStreams: true, ServerStreams: true},
 	}
 }
@@ -100,8 +102,15 @@ func query[Request, Reply any](g *grpcService, name string, call func(*Request) 
 	return unary(g, name, func(_ context.Context, request *Request) (Reply, error) { return call(request) })
 }
 
-// abortKey leads from a call's context to the function that cancels it.
-type abortKey struct{}
+// opening is when a call's headers came, and the way to end it. Its context carries it.
+type opening struct {
+	at    time.Time
+	abort context.CancelFunc
+}
+
+type openingKey struct{}
+
+func openingOf(ctx context.Context) opening { return ctx.Value(openingKey{}).(opening) }
 
 // open checks a call's token before any of its messages is read.
 func (g *grpcService) open(ctx context.Context, info *tap.Info) (context.Context, error) {
@@ -110,24 +119,12 @@ func (g *grpcService) open(ctx context.Context, info *tap.Info) (context.Context
 		return ctx, grpcError(errToken)
 	}
 	ctx, abort := context.WithCancel(ctx)
-	return context.WithValue(ctx, abortKey{}, abort), nil
+	return context.WithValue(ctx, openingKey{}, opening{time.Now(), abort}), nil
 }
 
 // impatient aborts a call unless the timer is stopped soon enough.
 func (g *grpcService) impatient(stream grpc.ServerStream) *time.Timer {
-	return time.AfterFunc(g.patience(g.limit), stream.Context().Value(abortKey{}).(context.CancelFunc))
-}
-
-// receive reads the one message of a call, in its turn.
-func (g *grpcService) receive(stream grpc.ServerStream, message any) error {
-	defer g.impatient(stream).Stop()
-	select {
-	case g.intake <- struct{}{}:
-		defer func() { <-g.intake }()
-		return stream.RecvMsg(message)
-	case <-stream.Context().Done():
-		return stream.Context().Err()
-	}
+	return time.AfterFunc(g.patience(g.limit), openingOf(stream.Context()).abort)
 }
 
 // health is the standard health service. The service "" stands for readiness, and "live" for liveness.

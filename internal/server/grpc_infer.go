@@ -16,8 +16,7 @@ import (
 // streamWindow is how many of a stream's requests may be under way, so that they can share batches.
 const streamWindow = 64
 
-func (g *grpcService) infer(ctx context.Context, message *pb.InferRequest) (*pb.InferReply, error) {
-	arrived := time.Now()
+func (g *grpcService) infer(ctx context.Context, message *pb.InferRequest, arrived time.Time) (*pb.InferReply, error) {
 	m, err := g.acquire(message.ModelName, message.ModelVersion)
 	if err != nil {
 		return nil, err
@@ -71,13 +70,14 @@ func (g *grpcService) readStream(stream grpc.ServerStream, replies chan<- chan *
 		} else if err != nil {
 			return err
 		}
+		arrived := time.Now()
 		select {
 		case replies <- place:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 		go func() {
-			if reply, err := g.infer(ctx, message); err != nil {
+			if reply, err := g.infer(ctx, message, arrived); err != nil {
 				place <- &pb.StreamReply{Error: strings.ToValidUTF8(err.Error(), "?"), Reply: &pb.InferReply{Id: message.Id, ModelName: message.ModelName}}
 			} else {
 				place <- &pb.StreamReply{Reply: reply}

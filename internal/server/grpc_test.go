@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -12,6 +13,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
 	"github.com/tenon/tenon/internal/engine"
@@ -122,4 +124,36 @@ func TestAStreamRunsItsRequestsTogetherAndAnswersInOrder(t *testing.T) {
 	if err := stream.RecvMsg(&pb.StreamReply{}); !errors.Is(err, io.EOF) {
 		t.Errorf("the stream ended with %v", err)
 	}
+}
+
+func TestACallsTimeCountsFromItsHeadersAndItsMessageMayOutgrowItsWindow(t *testing.T) {
+	const values = callWindow // of four bytes each
+	arrivals := make(chan time.Time, 1)
+	r := serve(t, Options{}, echo("m", 1, &fakeRunner{infer: func(_ context.Context, request engine.Request) error {
+		arrivals <- request.Arrived
+		return nil
+	}}, tensor.Dim{Size: values / 2}, tensor.Dim{Size: 2}))
+	call := r.stream(t.Context(), "ModelInfer")
+	r.serving("") // on the same connection, so the call's headers have come before its answer
+	sent := time.Now()
+	if err := cmp.Or(call.SendMsg(messageOf("m", "", make([]float32, values)...)), call.CloseSend(), call.RecvMsg(&pb.InferReply{})); err != nil {
+		t.Fatal(err)
+	}
+	if arrived := <-arrivals; arrived.After(sent) {
+		t.Errorf("it arrived %s after its message was sent", arrived.Sub(sent))
+	}
+}
+
+func TestAConnectionWhoseCallsStallDoesNotHoldUpAnother(t *testing.T) {
+	r := serve(t, Options{Patience: time.Hour}, echo("m", 1, &fakeRunner{}))
+	for range 2 * maxReceiving {
+		r.stream(t.Context(), "ModelInfer")
+	}
+	r.serving("") // so their headers have come
+	other, err := grpc.NewClient(r.conn.Target(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer other.Close()
+	wantCode(t, other.Invoke(t.Context(), "/"+kserve.Service+"/ModelInfer", messageOf("m", "", 1, 2), &pb.InferReply{}), codes.OK)
 }
