@@ -11,6 +11,7 @@ import (
 	"github.com/tenon/tenon/internal/dataset/table"
 	"github.com/tenon/tenon/internal/pattern"
 	"github.com/tenon/tenon/internal/tensor"
+	"github.com/tenon/tenon/internal/unit"
 )
 
 // binding says which columns make which tensors. It is settled on the first file, and every other
@@ -19,8 +20,10 @@ type binding struct {
 	targets []*target // in the order of the layout's fields
 	columns []*column // in the order of a frame's
 	pad     *float64
-	layout  *layout // of decoded rows
-	final   *layout // once their images are decoded too
+	// numbered is how many columns the first file has, where they have numbers for names.
+	numbered int
+	layout   *layout // of decoded rows
+	final    *layout // once their images are decoded too
 }
 
 type role int
@@ -49,6 +52,7 @@ type column struct {
 	as            table.Form
 	offset, width int // in its target's row
 	padded        bool
+	shape         []int64 // of a row in the first file, where that gives one
 	rule          *fillRule
 	fill          []float64 // for each of its values in a row
 }
@@ -66,7 +70,7 @@ func bind(o Options, inputs []tensor.Spec, layout table.Layout) (*binding, error
 	if err := cmp.Or(err4, err3, err2, err1); err != nil {
 		return nil, err
 	}
-	b := &binding{}
+	b := &binding{numbered: countNumbered(layout.Names)}
 	for _, spec := range inputs {
 		columns, rest := named[spec.Name], false
 		if columns == nil {
@@ -213,6 +217,10 @@ func (b *binding) addFills(texts []string, n names) error {
 
 // wants finds the bound columns in a file.
 func (b *binding) wants(layout table.Layout) ([]table.Want, error) {
+	// One column more could have shifted all the others, and no name would show it.
+	if count := countNumbered(layout.Names); count > 0 && b.numbered > 0 && count != b.numbered {
+		return nil, fmt.Errorf("it has %s and the first file has %d, with no names to match them by", unit.Plural(count, "column"), b.numbered)
+	}
 	n, wants := newNames(layout.Names), make([]table.Want, len(b.columns))
 	for i, c := range b.columns {
 		found, err := n.find(c.name)

@@ -25,6 +25,16 @@ func newNames(all []string) names {
 	return n
 }
 
+// countNumbered is the number of columns if they are named 1, 2 and so on, and otherwise 0.
+func countNumbered(names []string) int {
+	for i, name := range names {
+		if name != strconv.Itoa(i+1) {
+			return 0
+		}
+	}
+	return len(names)
+}
+
 // matches are the columns of this name, or failing that of a name that differs in case or spacing.
 func (n names) matches(name string) []int {
 	if exact := n.exact[name]; exact != nil {

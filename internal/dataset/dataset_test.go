@@ -194,6 +194,27 @@ func TestLaterFilesAreBoundByName(t *testing.T) {
 	expect(t, report.Notes, []string{dir + ": passed over 1 other file, such as README.md"})
 }
 
+func TestALaterFileThatNoNameCanMatchIsRefused(t *testing.T) {
+	array := func(shape ...int64) string {
+		var file bytes.Buffer
+		if err := npy.Write(&file, tensor.New(tensor.Float32, shape...)); err != nil {
+			t.Fatal(err)
+		}
+		return file.String()
+	}
+	for _, c := range []struct{ first, later, want string }{
+		{"1,2,3,4,5,6\n", "7,1,2,3,4,5,6\n", "it has 7 columns and the first file has 6"},
+		{array(1, 6), array(1, 7), "it has 7 columns and the first file has 6"},
+		{array(1, 2, 3), array(1, 3, 2), "the rows of array 1 are [3 2], and in the first file they are [2 3]"},
+	} {
+		dir := t.TempDir()
+		options := Options{Paths: []string{write(t, dir, "first", c.first), write(t, dir, "later", c.later)}, NoHeader: true}
+		if _, _, err := readAll(t, options, input("x", tensor.Float32, 2, 3)); !errors.Is(err, fault.ErrInput) || !strings.Contains(err.Error(), "later: "+c.want) {
+			t.Errorf("got %v, want %q", err, c.want)
+		}
+	}
+}
+
 func TestFillsAndSkipsAreCounted(t *testing.T) {
 	path := write(t, t.TempDir(), "data", "a,b,c\n1,?,5\n,10,NA\noops,,7\n2,20,9\n9,50,4\n")
 	got, report := mustRead(t, Options{Paths: []string{path}, Fill: []string{"c=-1", "median"}, MaxBadRows: 1}, input("x", tensor.Float32, 3))

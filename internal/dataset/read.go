@@ -170,6 +170,9 @@ func (b *binding) decode(ctx context.Context, c chunk) (*block, error) {
 	if err := c.piece.Decode(frame); err != nil {
 		return nil, inFile(ctx, c.path, err)
 	}
+	if err := b.checkShapes(frame); err != nil {
+		return nil, inFile(ctx, c.path, err)
+	}
 	decoded := b.convert(frame)
 	decoded.news = c.news
 	return decoded, nil

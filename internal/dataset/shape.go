@@ -20,7 +20,7 @@ func (b *binding) settle(first *table.Frame, images picture.Options, folders boo
 		width := 0
 		for _, c := range t.columns {
 			c.offset, c.width = width, usualWidth(&first.Columns[c.index], first.Rows)
-			width += c.width
+			c.shape, width = first.Columns[c.index].Shape, width+c.width
 		}
 		var err error
 		switch values := &first.Columns[t.columns[0].index]; t.role {
@@ -47,6 +47,17 @@ func (b *binding) settle(first *table.Frame, images picture.Options, folders boo
 	b.layout.inputs, b.layout.label, b.layout.kept = b.final.inputs, b.final.label, b.final.kept
 	if b.hasImages() {
 		b.layout.fields = append(b.layout.fields, newField(tensor.String, nil))
+	}
+	return nil
+}
+
+// checkShapes refuses an array whose axes differ from the first file's: transposed, it has as many values.
+func (b *binding) checkShapes(frame *table.Frame) error {
+	for _, c := range b.columns {
+		shape := frame.Columns[c.index].Shape
+		if c.as != table.AsStored && len(shape) > 1 && len(c.shape) > 1 && !slices.Equal(shape, c.shape) {
+			return fmt.Errorf("the rows of array %s are %v, and in the first file they are %v", c.name, shape, c.shape)
+		}
 	}
 	return nil
 }
