@@ -225,6 +225,15 @@ func TestFillsAndSkipsAreCounted(t *testing.T) {
 	})
 }
 
+func TestANumberCutByTheEndOfTheSampleSettlesNothing(t *testing.T) {
+	const start, sample = "note\tx\n\t1,234\n", 256 << 10
+	content := start + strings.Repeat("n", sample-len(start+"\t1,2")) + "\t1,234\n"
+	_, _, err := readAll(t, Options{Paths: []string{write(t, t.TempDir(), "data", content)}}, input("x", tensor.Float32))
+	if err == nil || !strings.Contains(err.Error(), "--decimal") {
+		t.Errorf("got %v, want to be asked for the decimal mark", err)
+	}
+}
+
 func TestABlankRowOfOneColumnIsAMissingValue(t *testing.T) {
 	got, _ := mustRead(t, Options{Paths: []string{write(t, t.TempDir(), "data", "x\n1\n\n3\n\n\n")}, Fill: []string{"0"}}, input("x", tensor.Float32))
 	expect(t, got.Inputs()[0].Floats(), []float64{1, 0, 3})

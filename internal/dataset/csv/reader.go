@@ -105,7 +105,10 @@ func (r *Reader) Select(wants []table.Want) error {
 		r.uses[want.Column] = append(r.uses[want.Column], i)
 	}
 	if r.mark != number.Point && r.mark != number.Comma {
-		head, _, _ := r.chunks.Head(0) // Next reports any error
+		head, whole, _ := r.chunks.Head(0) // Next reports any error
+		if !whole {
+			head = head[:r.wholeRecords(head)] // cut short, 1,234 would prove a decimal comma
+		}
 		r.mark = r.findMark(head)
 	}
 	for field, uses := range r.uses {
