@@ -16,7 +16,7 @@ const maxNotes = 5
 // tally is what the latest reading of the files met.
 type tally struct {
 	mu             sync.Mutex // guards the rest
-	rows           int64
+	rows, empty    int64
 	bytes          float64 // of the files, that those rows came from
 	bad, badImages []string
 	filled         []int64 // by column
@@ -53,7 +53,8 @@ func (b *block) isBad(row int) bool {
 func (d *Dataset) check(blocks *feed.Stream[*block]) *feed.Stream[*Batch] {
 	t, records := &d.tally, 0
 	t.update(func() {
-		t.rows, t.bytes, t.bad, t.notes, t.moreNotes, t.filled = 0, 0, nil, nil, 0, make([]int64, len(d.binding.columns))
+		t.rows, t.empty, t.bytes, t.moreNotes = 0, 0, 0, 0
+		t.bad, t.notes, t.filled = nil, nil, make([]int64, len(d.binding.columns))
 	})
 	return feed.Transform(blocks, feed.Step{Name: "check"}, func(next func() (*block, error)) (*Batch, error) {
 		b, err := next()
@@ -88,7 +89,7 @@ func (d *Dataset) check(blocks *feed.Stream[*block]) *feed.Stream[*Batch] {
 func (t *tally) add(b *block, usable func(row int) bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.rows, t.bytes = t.rows+int64(b.rows), t.bytes+b.progress
+	t.rows, t.empty, t.bytes = t.rows+int64(b.rows), t.empty+int64(b.empty), t.bytes+b.progress
 	for _, cell := range b.filled {
 		if usable(int(cell.row)) {
 			t.filled[cell.column]++
@@ -138,6 +139,9 @@ func (d *Dataset) Report() Report {
 	r := Report{BadRows: append(append([]string{}, t.bad...), t.badImages...), Notes: slices.Concat(d.notes, t.notes)}
 	if t.moreNotes > 0 {
 		r.Notes = append(r.Notes, fmt.Sprintf("and %s on other files", unit.Plural(t.moreNotes, "such note")))
+	}
+	if t.empty > 0 {
+		r.Notes = append(r.Notes, fmt.Sprintf("passed over %s in which every cell is empty", unit.Plural(int(t.empty), "row")))
 	}
 	for i, cells := range t.filled {
 		if c := d.binding.columns[i]; cells > 0 {

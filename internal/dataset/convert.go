@@ -24,6 +24,7 @@ type block struct {
 	*Batch
 	bad    []badRow // by row
 	filled []filledCell
+	empty  int // rows of empty cells, which have no places
 	news
 }
 

@@ -234,6 +234,13 @@ func TestANumberCutByTheEndOfTheSampleSettlesNothing(t *testing.T) {
 	}
 }
 
+func TestEmptyRowsAndTotalsAreMentioned(t *testing.T) {
+	path := write(t, t.TempDir(), "data", "id,x\na,1\n,\n\nid,x\nb,2\n\"\",\"\"\nTotal,3\n")
+	got, report := mustRead(t, Options{Paths: []string{path}}, input("x", tensor.Float32))
+	expect(t, got.Inputs()[0].Floats(), []float64{1, 2, 3})
+	expect(t, report.Notes, []string{path + ":8: the last row looks like totals, and is read as data", "passed over 2 rows in which every cell is empty"})
+}
+
 func TestABlankRowOfOneColumnIsAMissingValue(t *testing.T) {
 	got, _ := mustRead(t, Options{Paths: []string{write(t, t.TempDir(), "data", "x\n1\n\n3\n\n\n")}, Fill: []string{"0"}}, input("x", tensor.Float32))
 	expect(t, got.Inputs()[0].Floats(), []float64{1, 0, 3})

@@ -174,6 +174,7 @@ func (b *binding) decode(ctx context.Context, c chunk) (*block, error) {
 		return nil, inFile(ctx, c.path, err)
 	}
 	decoded := b.convert(frame)
-	decoded.news = c.news
+	decoded.news, decoded.empty = c.news, frame.Empty
+	decoded.notes = append(decoded.notes, frame.Notes...)
 	return decoded, nil
 }

@@ -3,12 +3,17 @@ package csv
 import (
 	"bytes"
 	"fmt"
+	"regexp"
+	"slices"
 
 	"github.com/tenon/tenon/internal/dataset/number"
 	"github.com/tenon/tenon/internal/dataset/source"
 	"github.com/tenon/tenon/internal/dataset/table"
 	"github.com/tenon/tenon/internal/unit"
 )
+
+// totals is what a spreadsheet calls the row that sums the others.
+var totals = regexp.MustCompile(`(?i)^\s*((grand )?totals?|sum)\s*:?\s*$`)
 
 type piece struct {
 	source.Chunk
@@ -28,6 +33,9 @@ func (p *piece) Decode(frame *table.Frame) error {
 	starts := make([]int32, 0, p.lines+1)
 	for i := 0; i < len(data); {
 		if next, skipped := r.skipRecord(data, i); skipped {
+			if row := data[i:min(next, len(data))]; r.separator != ' ' && bytes.IndexByte(row, r.separator) >= 0 && (len(r.header) == 0 || !bytes.Contains(row, r.header)) {
+				frame.Empty++
+			}
 			i = next
 			continue
 		}
@@ -43,6 +51,11 @@ func (p *piece) Decode(frame *table.Frame) error {
 		}
 		counted, line = start, line+int64(bytes.Count(data[counted:start], []byte{r.newline}))
 		return fmt.Sprintf("%s:%d", r.file.Name, line)
+	}
+	if last := frame.Rows - 1; p.Last && last >= 0 {
+		if cells, _, _ := r.record(data, int(starts[last])); slices.ContainsFunc(cells[:min(2, len(cells))], totals.Match) {
+			frame.Notes = append(frame.Notes, frame.Where(last)+": the last row looks like totals, and is read as data")
+		}
 	}
 	return nil
 }

@@ -69,6 +69,8 @@ type Frame struct {
 	Bad     []Bad
 	Where   func(row int) string // the file and the row's place in it
 	Mark    number.Mark          // for numbers that were left as text
+	Empty   int                  // rows that were passed over because they have cells and nothing in any
+	Notes   []string             // for the user to see
 }
 
 var frames = sync.Pool{New: func() any { return new(Frame) }}
