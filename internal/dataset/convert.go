@@ -202,9 +202,9 @@ func (v *converter) keep(t *target, out []string) {
 	}
 	for row := range out {
 		switch lo, hi := from.Span(row); {
-		case hi == lo, hi-lo == 1 && from.Missing(lo):
+		case hi == lo, hi-lo == 1 && !from.List && from.Missing(lo):
 			out[row] = table.Null
-		case hi-lo > 1 && kind == table.JSON:
+		case (hi-lo > 1 || from.List) && kind == table.JSON:
 			list := []byte{'['}
 			for i := lo; i < hi; i++ {
 				list = append(table.AppendJSON(list, from.Kind, cell(i)), ',')

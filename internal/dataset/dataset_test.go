@@ -16,6 +16,7 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
+	pq "github.com/parquet-go/parquet-go"
 	"go.uber.org/goleak"
 	"golang.org/x/text/encoding/unicode"
 
@@ -258,6 +259,21 @@ func TestShortListsArePadded(t *testing.T) {
 	got, _ := mustRead(t, Options{Paths: []string{path}, Pad: "0", Keep: []string{"meta.tags"}}, input("ids", tensor.Int64, -1))
 	expect(t, got.Inputs()[0].Ints(), []int64{5, 6, 7, 0, 8, 0, 0, 0})
 	expect(t, got.Kept()[0][0], `[1,"a"]`)
+}
+
+func TestAListOfOneIsStillAList(t *testing.T) {
+	type row struct {
+		IDs []int64 `parquet:"ids,list"`
+	}
+	for want, rows := range map[string][]row{"[5] [6] [7,8]": {{[]int64{5}}, {[]int64{6}}, {[]int64{7, 8}}}, "[5]": {{[]int64{5}}}} {
+		var file bytes.Buffer
+		if err := pq.Write(&file, rows); err != nil {
+			t.Fatal(err)
+		}
+		got, _ := mustRead(t, Options{Paths: []string{write(t, t.TempDir(), "data", file.String())}, Pad: "0", Keep: []string{"ids"}}, input("ids", tensor.Int64, 3))
+		expect(t, got.Inputs()[0].Ints()[:3], []int64{5, 0, 0})
+		expect(t, strings.Join(got.Kept()[0], " "), want)
+	}
 }
 
 func TestArraysKeepTheirShapes(t *testing.T) {

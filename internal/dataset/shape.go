@@ -31,7 +31,7 @@ func (b *binding) settle(first *table.Frame, images picture.Options, folders boo
 			t.settleLabel(values, width, folders)
 			b.final.label++
 		case keptRole:
-			if t.field, t.stored = newField(tensor.String, nil), values.Type; width > 1 || len(values.Shape) > 0 {
+			if t.field, t.stored = newField(tensor.String, nil), values.Type; hasLists(values) || len(values.Shape) > 0 {
 				t.stored = table.Type{Kind: table.JSON}
 			}
 			b.final.kept++
@@ -106,7 +106,7 @@ func (b *binding) settleInput(t *target, values *table.Column, width int, images
 			fixed *= size
 		}
 	}
-	padded := b.pad != nil && single && len(values.Shape) < 2 && (width > 1 || len(values.Ends) > 0)
+	padded := b.pad != nil && single && len(values.Shape) < 2 && (hasLists(values) || len(values.Ends) > 0)
 	switch axis := slices.Index(shape, -1); {
 	case padded && !holds(spec.Type, *b.pad):
 		return fmt.Errorf("--pad %g does not fit input %s, which is %s", *b.pad, spec.Name, spec.Type)
@@ -129,6 +129,8 @@ func (b *binding) settleInput(t *target, values *table.Column, width int, images
 	}
 	return nil
 }
+
+func hasLists(c *table.Column) bool { return c.List || longestRow(c) > 1 }
 
 func longestRow(c *table.Column) int {
 	longest := c.Width

@@ -117,6 +117,7 @@ func (p *parser) appendValue(c *table.Column, value []byte) error {
 	case value[0] != '[':
 		return appendScalar(c, value)
 	}
+	c.List = true
 	p.reset(value)
 	for depth := 0; depth > 0 || p.decoder.InputOffset() == 0; depth = p.decoder.StackDepth() {
 		var err error

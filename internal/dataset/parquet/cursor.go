@@ -34,11 +34,10 @@ func (c *cursor) close() {
 // take appends rows to an empty column. first is the number of the first in the file.
 func (c *cursor) take(out *table.Column, rows int, first int64) (err error) {
 	defer guard(&err)
-	out.Type = c.values.Type
-	if c.MaxRepetitionLevel() == 0 {
-		err = c.takeFlat(out, rows)
-	} else {
+	if out.Type, out.List = c.values.Type, c.MaxRepetitionLevel() > 0; out.List {
 		err = c.takeLists(out, rows)
+	} else {
+		err = c.takeFlat(out, rows)
 	}
 	if errors.Is(err, io.EOF) {
 		err = errors.New("it has fewer values than the file has rows")

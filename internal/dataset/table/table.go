@@ -185,6 +185,7 @@ type Column struct {
 	Width int     // the values in every row, where Ends is empty
 	Ends  []int32 // else where each row's values end; a row with none is missing
 	Shape []int64 // of a row, where the file gives one
+	List  bool    // whether the file says that rows are lists, even those of one value
 }
 
 // Len is the number of values.
