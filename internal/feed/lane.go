@@ -14,15 +14,25 @@ type Lane struct {
 
 // Width is the number of reads that the source should have under way.
 func (l *Lane) Width() int {
+	if workers, slow := l.share(); slow {
+		return workers
+	}
+	return 1
+}
+
+// Workers is the number of goroutines that the source may use for decoding that it cannot leave to the next stage.
+func (l *Lane) Workers() int {
+	workers, _ := l.share()
+	return workers
+}
+
+func (l *Lane) share() (workers int, slowStorage bool) {
 	if l == nil || !l.active.Load() {
-		return 1
+		return 1, false
 	}
 	l.stage.mu.Lock()
 	defer l.stage.mu.Unlock()
-	if !l.stage.slowStorage {
-		return 1
-	}
-	return max(1, l.stage.workers/l.cycle)
+	return max(1, l.stage.workers/l.cycle), l.stage.slowStorage
 }
 
 // Wait runs a call that waits for storage, so that slow storage can be told from slow work.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	pq "github.com/parquet-go/parquet-go"
 
@@ -156,8 +157,10 @@ func (c *cursor) appendValues(out *table.Column, lo, hi int) {
 }
 
 func gather[T any](out, from []T, indexes []int32) []T {
-	for _, i := range indexes {
-		out = append(out, from[i])
+	out = slices.Grow(out, len(indexes))[:len(out)+len(indexes)]
+	added := out[len(out)-len(indexes):][:len(indexes)]
+	for at, i := range indexes {
+		added[at] = from[i]
 	}
 	return out
 }

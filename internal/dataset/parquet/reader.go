@@ -25,7 +25,7 @@ import (
 const Magic = "PAR1"
 
 // A row group of up to wholeBytes, decoded, is one piece. A larger one is decoded as it is read,
-// in slices, so that memory does not depend on how the file was written.
+// in slices with the columns side by side, so that memory does not depend on how the file was written.
 const (
 	wholeBytes = 12 * unit.MiB
 	sliceBytes = 2 * unit.MiB
@@ -164,7 +164,7 @@ func (r *Reader) readSlice() (table.Piece, error) {
 	frame := table.NewFrame(len(r.wanted))
 	frame.Rows, frame.Where = int(min(r.large.step, r.large.left)), r.where(r.row)
 	var columns errgroup.Group
-	columns.SetLimit(r.file.Width())
+	columns.SetLimit(r.file.Workers())
 	for i, c := range r.large.cursors {
 		columns.Go(func() error { return c.take(&frame.Columns[i], frame.Rows, r.row) })
 	}

@@ -94,8 +94,8 @@ func (f *File) Done() float64 {
 	return float64(f.storage.offset-int64(f.raw.Buffered())) / float64(f.storage.size)
 }
 
-// Width is the number of reads that are worth having under way at once.
-func (f *File) Width() int { return f.storage.lane.Width() }
+// Workers is the number of goroutines that may read and decode the file at once.
+func (f *File) Workers() int { return f.storage.lane.Workers() }
 
 // Decompress makes the file read as its content, if head is the start of a compressed stream.
 func (f *File) Decompress(head []byte) error {
