@@ -15,7 +15,7 @@ import (
 )
 
 // tileBytes of a tensor are filled column by column before the next, so that they stay in the cache.
-const tileBytes = 24 * unit.KiB
+const tileBytes = 128 * unit.KiB
 
 var errMissing = errors.New("the value is missing")
 
@@ -54,11 +54,7 @@ func (b *binding) convert(frame *table.Frame) *block {
 		}
 		tile := max(1, tileBytes/max(1, t.rowBytes()))
 		for lo := 0; lo < frame.Rows; lo += tile {
-			for _, c := range t.columns {
-				if hi := min(lo+tile, frame.Rows); !copyPlain(out, t.width, c, &frame.Columns[c.index], lo, hi) {
-					v.copyCarefully(out, t, c, lo, hi)
-				}
-			}
+			v.copyTile(out, t, lo, min(lo+tile, frame.Rows))
 		}
 	}
 	if origins := v.block.values[len(v.block.values)-1].strings; len(b.layout.fields) > len(b.targets) {
@@ -68,6 +64,19 @@ func (b *binding) convert(frame *table.Frame) *block {
 	}
 	v.describeBad()
 	return v.block
+}
+
+func (v *converter) copyTile(out tensor.Tensor, t *target, lo, hi int) {
+	for columns := range slices.Chunk(t.columns, 4) {
+		if copyFour(out, t.width, columns, v.frame, lo, hi) {
+			continue
+		}
+		for _, c := range columns {
+			if !copyPlain(out, t.width, c, &v.frame.Columns[c.index], lo, hi) {
+				v.copyCarefully(out, t, c, lo, hi)
+			}
+		}
+	}
 }
 
 // describeBad gives each bad row its first fault: the reader's come before what follows from them.

@@ -242,6 +242,24 @@ func TestEmptyRowsAndTotalsAreMentioned(t *testing.T) {
 	expect(t, report.Notes, []string{path + ":8: the last row looks like totals, and is read as data", "passed over 2 rows in which every cell is empty"})
 }
 
+func TestEveryPlaceInAWideRowIsChecked(t *testing.T) {
+	const width = 9
+	content, want := "a,b,c,d,e,f,g,h,i\n", []float64{}
+	for _, odd := range []string{"?", "1e39"} {
+		for at := range width {
+			cells := strings.Split("1,2,3,4,5,6,7,8,9", ",")
+			cells[at] = odd
+			content += strings.Join(cells, ",") + "\n"
+			if odd == "?" {
+				want = append(want, slices.Replace([]float64{1, 2, 3, 4, 5, 6, 7, 8, 9}, at, at+1, -1)...)
+			}
+		}
+	}
+	got, report := mustRead(t, Options{Paths: []string{write(t, t.TempDir(), "data", content)}, Fill: []string{"-1"}, MaxBadRows: width}, input("x", tensor.Float32, width))
+	expect(t, got.Inputs()[0].Floats(), want)
+	expect(t, len(report.BadRows), width)
+}
+
 func TestABlankRowOfOneColumnIsAMissingValue(t *testing.T) {
 	got, _ := mustRead(t, Options{Paths: []string{write(t, t.TempDir(), "data", "x\n1\n\n3\n\n\n")}, Fill: []string{"0"}}, input("x", tensor.Float32))
 	expect(t, got.Inputs()[0].Floats(), []float64{1, 0, 3})

@@ -18,6 +18,35 @@ func copyPlain(out tensor.Tensor, stride int, c *column, from *table.Column, lo,
 	return scatter(out, lo*stride+c.offset, stride, from.Ints[lo*c.width:hi*c.width], c.width)
 }
 
+// copyFour is copyPlain for four neighbouring columns of single floats, whose waits for memory then overlap.
+func copyFour(out tensor.Tensor, stride int, columns []*column, frame *table.Frame, lo, hi int) bool {
+	var from [4][]float64
+	if out.Type != tensor.Float32 || len(columns) != len(from) {
+		return false
+	}
+	for i, c := range columns {
+		values := &frame.Columns[c.index]
+		if !values.IsFloat() || len(values.Ends) > 0 || values.Width != 1 || c.width != 1 {
+			return false
+		}
+		from[i] = values.Floats[lo:hi]
+	}
+	return scatterFour(tensor.View[float32](out)[lo*stride+columns[0].offset:], stride, from[0], from[1], from[2], from[3])
+}
+
+// scatterFour is false if any result is not finite, or so large that a sum of them is not.
+func scatterFour(out []float32, stride int, a, b, c, d []float64) bool {
+	var sum float32
+	b, c, d = b[:len(a)], c[:len(a)], d[:len(a)]
+	for i := range a {
+		row := (*[4]float32)(out[i*stride:])
+		w, x, y, z := float32(a[i]), float32(b[i]), float32(c[i]), float32(d[i])
+		row[0], row[1], row[2], row[3] = w, x, y, z
+		sum += (w + x) + (y + z)
+	}
+	return math.Abs(float64(sum)) <= math.MaxFloat32
+}
+
 // scatter puts runs of width values stride apart.
 func scatter[From float64 | int64](out tensor.Tensor, at, stride int, from []From, width int) bool {
 	switch out.Type {
