@@ -56,10 +56,18 @@ func (e evidence) adviseOnModel() []Advice {
 	faster.Devices = []DeviceTime{{Busy: e.busiest().Busy / 2}}
 	faster.cpu = min(e.cpu, e.stageWork(""))
 	gain := min(2, float64(e.overlapped(e.options.Cores, ""))/float64(max(1, faster.overlapped(e.options.Cores, ""))))
-	if gain >= worthwhile {
-		advice = append(advice, Advice{"Use a device twice as fast, or a second one", gain})
-	} else {
+	// Only computing is halved, not the handing of tensors from one part to the next.
+	var busy time.Duration
+	for _, d := range e.Devices {
+		busy += d.Busy
+	}
+	switch most := 1 / (1 - e.share(busy)/2); {
+	case gain < worthwhile:
 		advice = append(advice, Advice{Text: "A faster device would not help much: the input could not keep up with it"})
+	case most < worthwhile:
+		advice = append(advice, Advice{Text: "A faster device would not help much: little of the model's time is computing"})
+	default:
+		advice = append(advice, Advice{"Use a device twice as fast, or a second one", min(gain, most)})
 	}
 	if e.BatchGain > 0 && e.BatchGain < worthwhile {
 		advice = append(advice, Advice{Text: fmt.Sprintf("A batch of more than %s would not help", unit.Plural(e.BatchSize, "row"))})

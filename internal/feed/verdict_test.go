@@ -97,3 +97,12 @@ func TestQueuesStayWithinTheMemoryBudget(t *testing.T) {
 		}
 	})
 }
+
+func TestAFasterDeviceSavesOnlyTheTimeThatDevicesWorked(t *testing.T) {
+	for busy, want := range map[time.Duration]float64{50 * ms: 0, 200 * ms: 1.25, 900 * ms: 2} {
+		run := Run{Elapsed: time.Second, Devices: []DeviceTime{{Busy: busy}, {Busy: busy}}}
+		if advice := (evidence{Run: run, options: tuned}).verdict().Advice[0]; math.Abs(advice.Gain-want) > 1e-9 {
+			t.Errorf("two devices that each worked %v of a second: got %+v, want a gain of %v", busy, advice, want)
+		}
+	}
+}
