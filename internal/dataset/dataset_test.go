@@ -160,6 +160,7 @@ func TestFaultsAreNamed(t *testing.T) {
 		{"a;b\n1.234;2\n", Options{}, `"1.234" could have a decimal mark or a thousands mark`},
 		{"a,b\n\"1,234\",2\n", Options{}, "--decimal"},
 		{"1.5,2\n3,4\n", Options{}, "--no-header"},
+		{"True,False\nTrue,True\n", Options{}, "--no-header"},
 		{"a,b,c\n1,2,3\n", Options{}, "takes 2 values a row, but the columns left have 3 (a, b, c)"},
 		{"a,a,b\n1,2,3\n", Options{Inputs: []string{"x=a,b"}}, `columns 1 and 2 are both named "a"`},
 		{good, Options{Inputs: []string{"x=a,c"}}, `there is no column "c": the columns are a, b`},
@@ -258,6 +259,14 @@ func TestEveryPlaceInAWideRowIsChecked(t *testing.T) {
 	got, report := mustRead(t, Options{Paths: []string{write(t, t.TempDir(), "data", content)}, Fill: []string{"-1"}, MaxBadRows: width}, input("x", tensor.Float32, width))
 	expect(t, got.Inputs()[0].Floats(), want)
 	expect(t, len(report.BadRows), width)
+}
+
+func TestOneColumnMayHaveDecimalCommas(t *testing.T) {
+	for content, options := range map[string]Options{"x\r\n1,5\r\n-2,25\r\n3\r\n": {}, "1,5\n-2,25\n3\n": {NoHeader: true, Decimal: "comma"}} {
+		options.Paths = []string{write(t, t.TempDir(), "data", content)}
+		got, _ := mustRead(t, options, input("x", tensor.Float32))
+		expect(t, got.Inputs()[0].Floats(), []float64{1.5, -2.25, 3})
+	}
 }
 
 func TestABlankRowOfOneColumnIsAMissingValue(t *testing.T) {

@@ -52,6 +52,9 @@ func Open(file *source.File, options Options) (*Reader, error) {
 			return nil, err
 		}
 		r.dialect, lines = sniff(head, whole, options.Separator)
+		if options.Separator == 0 && r.separator == ',' && isCommaColumn(head, lines, options) {
+			r.dialect, lines = sniff(head, whole, '\t')
+		}
 		if len(lines) == 0 && whole {
 			return r, nil
 		}

@@ -107,8 +107,24 @@ func sniff(head []byte, whole bool, separator byte) (dialect, []line) {
 	return best, best.sample(head, start, whole)
 }
 
+// isCommaColumn reports whether what commas seem to part is one column of numbers with decimal commas.
+// A header of one name shows it, or else the options must say so.
+func isCommaColumn(head []byte, lines []line, options Options) bool {
+	switch {
+	case options.NoHeader && options.Decimal == number.Comma:
+	case !options.NoHeader && len(lines) > 1 && len(lines[0].cells) == 1:
+		lines = lines[1:]
+	default:
+		return false
+	}
+	return !slices.ContainsFunc(lines, func(l line) bool {
+		text := head[l.start:l.end]
+		return !number.Is(text) && !number.IsMissing(text)
+	})
+}
+
 func mostlyNumbers(cells [][]byte) bool {
-	return 2*count(cells, number.Is) > len(cells)-count(cells, number.IsMissing)
+	return 2*(count(cells, number.Is)+count(cells, number.IsWord)) > len(cells)-count(cells, number.IsMissing)
 }
 
 // findHeader picks the line that names the columns, below any titles.

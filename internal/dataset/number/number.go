@@ -53,6 +53,9 @@ func Is(cell []byte) bool {
 	return withPoint.MatchString(text) || withComma.MatchString(text)
 }
 
+// IsWord reports whether a cell is a word that is read as a number, such as true.
+func IsWord(cell []byte) bool { return words[normal(cell)] != "" }
+
 // Evidence is the mark that a cell proves, or Either. A cell like 1,234 proves nothing.
 func Evidence(cell []byte) Mark {
 	if !bytes.ContainsAny(cell, ".,") {
