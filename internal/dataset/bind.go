@@ -90,6 +90,21 @@ func bind(o Options, inputs []tensor.Spec, layout table.Layout) (*binding, error
 	return b, b.addFills(o.Fill, n)
 }
 
+// indexNames are what pandas calls the index that it saves with a table.
+var indexNames = []string{"Unnamed: 0", "__index_level_0__"}
+
+// notes point out an index that went into an input without being asked for.
+func (b *binding) notes() (notes []string) {
+	for _, t := range b.targets {
+		for _, c := range t.columns {
+			if t.rest && slices.Contains(indexNames, c.name) {
+				notes = append(notes, fmt.Sprintf("input %s takes column %q, which looks like a row index: --ignore leaves it out", t.spec.Name, c.name))
+			}
+		}
+	}
+	return notes
+}
+
 func formOf(t tensor.Type) table.Form {
 	switch {
 	case t == tensor.String:

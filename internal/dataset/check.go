@@ -163,5 +163,5 @@ func (d *Dataset) EstimatedRows() int64 {
 	if t.bytes == 0 {
 		return 0
 	}
-	return max(t.rows, int64(float64(t.rows)*float64(d.size())/t.bytes+0.5))
+	return max(t.rows, int64(float64(t.rows)*float64(d.Size())/t.bytes+0.5))
 }

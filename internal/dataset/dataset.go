@@ -113,6 +113,7 @@ func (d *Dataset) probe(ctx context.Context, inputs []tensor.Spec, pad *float64)
 		if err := d.findMedians(ctx); err != nil {
 			return err
 		}
+		d.notes = append(d.notes, d.binding.notes()...)
 		d.readHint, d.decodeHint = o.hints()
 		d.tally.rows, d.tally.bytes = int64(first.Rows/d.rows.count), o.reader.Done()*float64(p.size())
 		d.sample, o.first = d.binding.sample(first), table.Decoded{Frame: first}
@@ -222,9 +223,7 @@ func (d *Dataset) Reads(path string) bool {
 }
 
 // Size is the bytes in the files that a pass reads.
-func (d *Dataset) Size() int64 { return d.size() }
-
-func (d *Dataset) size() int64 { return part(d.mine).size() }
+func (d *Dataset) Size() int64 { return part(d.mine).size() }
 
 // rereadable reports a pipe among the files.
 func (d *Dataset) rereadable(why string) error {

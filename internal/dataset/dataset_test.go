@@ -269,6 +269,11 @@ func TestOneColumnMayHaveDecimalCommas(t *testing.T) {
 	}
 }
 
+func TestAnIndexInAnInputIsMentioned(t *testing.T) {
+	_, report := mustRead(t, Options{Paths: []string{write(t, t.TempDir(), "data", ",a,b\n0,5,6\n")}}, input("x", tensor.Float32, -1))
+	expect(t, report.Notes, []string{`input x takes column "Unnamed: 0", which looks like a row index: --ignore leaves it out`})
+}
+
 func TestABlankRowOfOneColumnIsAMissingValue(t *testing.T) {
 	got, _ := mustRead(t, Options{Paths: []string{write(t, t.TempDir(), "data", "x\n1\n\n3\n\n\n")}, Fill: []string{"0"}}, input("x", tensor.Float32))
 	expect(t, got.Inputs()[0].Floats(), []float64{1, 0, 3})

@@ -54,7 +54,7 @@ func (d *Dataset) ordered(ctx context.Context, p *feed.Pipeline, pass Pass) *fee
 	entries, cycle := d.mine, 1
 	// Small data is read in the files' order, which a cache can replay, and the pool mixes it well.
 	// Rows are shared out by that order too.
-	small := d.size() <= d.options.ShuffleBytes/2
+	small := d.Size() <= d.options.ShuffleBytes/2
 	if pass.Shuffle && !small && d.rows.count == 1 {
 		entries, cycle = slices.Clone(entries), filesAtOnce
 		random.Shuffle(len(entries), func(i, j int) { entries[i], entries[j] = entries[j], entries[i] })
