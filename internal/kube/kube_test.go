@@ -2,6 +2,7 @@ package kube
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -148,10 +149,12 @@ func TestALayoutGivesAPodForEachProcessAndAServiceForEachModel(t *testing.T) {
 	want(t, m, "Service", "spec.selector", `{model.tenon/pump-7: "true"}`)
 }
 
-func TestTextThatLooksLikeANumberStaysText(t *testing.T) {
-	text, err := Object{"a": "1e3", "b": "on", "c": 4}.YAML()
-	if want := "a: \"1e3\"\nb: \"on\"\nc: 4\n"; err != nil || string(text) != want {
-		t.Errorf("got %q, %v", text, err)
+func TestTextThatYAMLGivesAMeaningStaysText(t *testing.T) {
+	for _, text := range []string{"1e3", "1e999", ".inf", ".NaN", "on", "null", "? a", "?", "<<", "=", "---", "a:", "a: b", "a\tb", `"q"`, "'q'", ""} {
+		got, err := Object{"a": []string{text}, "b": 4}.YAML()
+		if want := fmt.Sprintf("a:\n  - %q\nb: 4\n", text); err != nil || string(got) != want {
+			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
 	}
 }
 

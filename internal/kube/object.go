@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -41,16 +42,20 @@ func (o Object) Kind() string { return o["kind"].(string) }
 // Name is the object's name.
 func (o Object) Name() string { return o["metadata"].(tree)["name"].(string) }
 
+// plainText matches what the library has put in quotes, what it writes as a block of lines, and
+// words that need neither.
+var plainText = regexp.MustCompile(`^["']|\n|^([a-zA-Z/$]|--[a-z]|\d+(Mi|m)$)[\w./:=,$()-]*$`)
+
 // YAML writes the object with its keys sorted, as kubectl does.
 func (o Object) YAML() ([]byte, error) {
 	root, err := yaml.ValueToNode(tree(o), yaml.UseLiteralStyleIfMultiline(true), yaml.IndentSequence(true))
 	if err != nil {
 		return nil, err
 	}
-	// The library leaves text such as 1e3 bare, which Kubernetes would read as a number.
+	// The library leaves text such as 1e3, .inf and "? a" bare, which Kubernetes would read as a number or a map.
 	for _, node := range ast.Filter(ast.StringType, root) {
 		text := node.(*ast.StringNode)
-		if _, err := strconv.ParseFloat(text.Value, 64); err == nil {
+		if !plainText.MatchString(text.Value) {
 			text.Value = strconv.Quote(text.Value)
 		}
 	}
