@@ -3,8 +3,10 @@ package main
 import (
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -44,6 +46,8 @@ func isReady() {
 
 var (
 	shellBlock   = regexp.MustCompile("(?ms)^ *```sh\n(.*?)^ *```$")
+	consoleBlock = regexp.MustCompile("(?ms)^ *```console\n(.*?)^ *```$")
+	tenonLine    = regexp.MustCompile(`(?m)(?:^ *(?:\$ )?tenon|/tenon:cuda) +([^#|>&\n]*)`)
 	localAddress = regexp.MustCompile(`(?:localhost|127\.0\.0\.1|0\.0\.0\.0):(\d+)`)
 	background   = regexp.MustCompile(`(?m) &( +#.*)?$`)
 	link         = regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
@@ -91,6 +95,29 @@ func TestTheManualsCommandsWork(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// The commands in console blocks cannot run here, but with --help their flags are still parsed.
+func TestTheManualsOtherCommandsHaveRealFlags(t *testing.T) {
+	t.Parallel()
+	checked := 0
+	for page, text := range manual(t) {
+		for _, block := range consoleBlock.FindAllStringSubmatch(text, -1) {
+			for _, line := range tenonLine.FindAllStringSubmatch(strings.ReplaceAll(block[1], "\\\n", " "), -1) {
+				args := strings.Fields(strings.ReplaceAll(line[1], "'", ""))
+				if len(args) == 0 || args[0] == "." { // the folder of docker build
+					continue
+				}
+				checked++
+				if out, err := exec.CommandContext(t.Context(), "tenon", slices.Insert(args, 1, "--help")...).CombinedOutput(); err != nil {
+					t.Errorf("%s: tenon %s: %s", page, line[1], out)
+				}
+			}
+		}
+	}
+	if checked < 10 {
+		t.Errorf("found only %d commands", checked)
 	}
 }
 
