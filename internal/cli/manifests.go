@@ -45,7 +45,7 @@ the plan needs. With --shards it writes a Job that scores files instead. Given a
 tenon share --out, it writes the GPU Operator's ConfigMaps and the pods of that layout.
 Flags after -- go to tenon serve, or tenon score, in the pods.`,
 		Example: `  tenon manifests fraud.onnx --gpu 2xT4 --image tenon:cuda --model-volume models | kubectl apply -f -
-  tenon manifests fraud.onnx --gpu T4 --shards 8 --data-volume rows -- --data '*.parquet' --out scores.parquet
+  tenon manifests fraud.onnx --gpu T4 --shards 8 --data-volume rows -- --data '2026/*.parquet' --out scores.parquet
   tenon manifests sizing/A100-80GB --image tenon:cuda --namespace plant --out k8s`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
@@ -88,7 +88,7 @@ func (f *manifestsFlags) add(cmd *cobra.Command) {
 
 func (f *manifestsFlags) manifests(cmd *cobra.Command, path string) (*kube.Manifests, error) {
 	scoring := cmd.Flags().Changed("shards")
-	if err := f.check(scoring); err != nil {
+	if err := cmp.Or(f.check(scoring), checkApplies(cmd, scoring)); err != nil {
 		return nil, err
 	}
 	layout, err := kube.ReadLayout(path)
@@ -133,12 +133,12 @@ func (f *manifestsFlags) check(scoring bool) error {
 	case f.most != 0 && f.most < f.replicas:
 		return fault.Input("--max-replicas %d is below --replicas %d", f.most, f.replicas)
 	case !scoring:
-		_, err := podFlags("serve", f.Flags, "http", "grpc", "metrics", "token-file", "tls-cert", "tls-key", "device")
+		_, err := podFlags("serve", f.Flags, "http", "grpc", "metrics", "token-file", "tls-cert", "tls-key")
 		return err
 	case f.pass.Shards < 1 || f.pass.Shards > maxShards:
 		return fault.Input("--shards must be from 1 to %d", maxShards)
 	}
-	given, err := podFlags("score", f.Flags, "shard", "device")
+	given, err := podFlags("score", f.Flags, "shard")
 	if err != nil {
 		return err
 	}
@@ -146,7 +146,37 @@ func (f *manifestsFlags) check(scoring bool) error {
 		return fault.Input("a Job needs the files to read and write, as paths in its data volume: add -- --data FILES --out FILE")
 	}
 	f.pass.Out, f.Flags = given.Lookup("out").Value.String(), withoutFlag(f.Flags, "--out")
+	f.pass.Data, err = given.GetStringArray("data")
+	return err
+}
+
+// checkApplies refuses a flag that would be passed over in silence.
+func checkApplies(cmd *cobra.Command, scoring bool) error {
+	if scoring {
+		if name := firstGiven(cmd, "max-replicas", "token-secret", "tls-secret"); name != "" {
+			return fault.Input("--%s is for serving, and --shards writes a Job", name)
+		}
+	} else if cmd.Flags().Changed("data-volume") {
+		return fault.Input("--data-volume is for a Job that scores files; add --shards N")
+	}
 	return nil
+}
+
+// firstGiven is the first of these flags that is on the command line, or "".
+func firstGiven(cmd *cobra.Command, names ...string) string {
+	if i := slices.IndexFunc(names, cmd.Flags().Changed); i >= 0 {
+		return names[i]
+	}
+	return ""
+}
+
+// planFlags are the flags of serve and score that a plan depends on.
+func planFlags() []string {
+	names := []string{"device"}
+	for _, key := range modelKeys {
+		names = append(names, key.flag)
+	}
+	return names
 }
 
 // podFlags parses the flags for a pod's command here, so that a slip shows now and not in a cluster.
@@ -161,10 +191,11 @@ func podFlags(command string, args []string, taken ...string) (*pflag.FlagSet, e
 	if extra := cmd.Flags().Args(); len(extra) > 0 {
 		return nil, fault.Input("after --: %q is not a flag of tenon %s (a glob needs quotes)", extra[0], cmd.Name())
 	}
-	for _, name := range taken {
-		if cmd.Flags().Changed(name) {
-			return nil, fault.Input("after --: the manifests set --%s themselves", name)
-		}
+	if name := firstGiven(cmd, taken...); name != "" {
+		return nil, fault.Input("after --: the manifests set --%s themselves", name)
+	}
+	if name := firstGiven(cmd, planFlags()...); name != "" {
+		return nil, fault.Input("--%s goes before --, so that the pods are sized for it", name)
 	}
 	return cmd.Flags(), nil
 }
@@ -182,14 +213,8 @@ func withoutFlag(args []string, flag string) (rest []string) {
 }
 
 func (f *manifestsFlags) forLayout(cmd *cobra.Command, layout *kube.Layout) (*kube.Manifests, error) {
-	fixed := []string{"shards", "replicas", "max-replicas", "gpu", "device"}
-	for _, key := range modelKeys {
-		fixed = append(fixed, key.flag)
-	}
-	for _, name := range fixed {
-		if cmd.Flags().Changed(name) {
-			return nil, fault.Input("--%s does not apply to %s, whose pods tenon share has already sized", name, layout.Dir)
-		}
+	if name := firstGiven(cmd, append(planFlags(), "shards", "replicas", "max-replicas", "gpu")...); name != "" {
+		return nil, fault.Input("--%s does not apply to %s, whose pods tenon share has already sized", name, layout.Dir)
 	}
 	f.Name = cmp.Or(f.Name, "tenon")
 	return kube.Share(layout, f.operatorSpace, f.Options)

@@ -92,6 +92,7 @@ const container = "spec.template.spec.containers[0]."
 func TestAPodAsksOnlyForTheGPUsThatItsPlanUses(t *testing.T) {
 	w := onGPUs(t, "3xT4")
 	w.Devices[1].Planned = 0
+	w.Models[0].Place = []config.Pin{{Pattern: "head", Device: "cuda:2"}, {Pattern: "head.out", Device: "cuda:1"}}
 	m := must(Serve(w, 2, 5, options))
 	want(t, m, "Deployment", container+"resources.limits", `{nvidia.com/gpu: "2", cpu: "3", memory: 3584Mi}`)
 	want(t, m, "Deployment", "metadata.name", "fraud-v2")
@@ -104,6 +105,8 @@ models:
   - name: fraud
     path: /models/fraud/model.onnx
     sample: /models/rows.npz
+    place:
+      head: "cuda:2"
 ` {
 		t.Errorf("the pod's settings are\n%s", got)
 	}
@@ -149,6 +152,27 @@ func TestALayoutGivesAPodForEachProcessAndAServiceForEachModel(t *testing.T) {
 	want(t, m, "Service", "spec.selector", `{model.tenon/pump-7: "true"}`)
 }
 
+func TestAJobNeverReadsWhatItsShardsWrite(t *testing.T) {
+	for _, c := range []struct{ data, out, refusal string }{
+		{"*.parquet", "scores.csv", ""},
+		{"*.parquet", "out/scores.parquet", ""},
+		{"rows", "rows-scored.csv", ""},
+		{"/data/rows.csv", "rows.csv", ""},
+		{"*.parquet", "scores.parquet", "would also read scores-0.parquet"},
+		{"day-{1..2}.csv", "day.csv", "would also read day-1.csv"},
+		{"./rows/", "/data/rows/out/s.csv", "would also read"},
+		{".", "s.csv", "would also read"},
+		{"gs://bucket/rows.csv", "s.csv", "gs://bucket/rows.csv is not a path in"},
+		{"rows.csv", "/tmp/s.csv", "/tmp/s.csv is not a path in"},
+		{"rows.csv", "../s.csv", "../s.csv is not a path in"},
+	} {
+		_, err := Score(onCPU(), Pass{Shards: 4, Parallel: 4, DataVolume: "rows", Data: []string{c.data}, Out: c.out}, options)
+		if errors.Is(err, fault.ErrInput) != (c.refusal != "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
+			t.Errorf("%+v: %v", c, err)
+		}
+	}
+}
+
 func TestTextThatYAMLGivesAMeaningStaysText(t *testing.T) {
 	for _, text := range []string{"1e3", "1e999", ".inf", ".NaN", "on", "null", "? a", "?", "<<", "=", "---", "a:", "a: b", "a\tb", `"q"`, "'q'", ""} {
 		got, err := Object{"a": []string{text}, "b": 4}.YAML()
@@ -172,6 +196,8 @@ func TestAnyNameBecomesADistinctLegalOne(t *testing.T) {
 func TestBadOptionsAreRefusedByName(t *testing.T) {
 	for text, spoil := range map[string]func(*Options){
 		`"My Team" cannot name a namespace`: func(o *Options) { o.Namespace = "My Team" },
+		`"My SA" cannot name a service`:     func(o *Options) { o.ServiceAccount = "My SA" },
+		`"gpu=Tesla T4" cannot be`:          func(o *Options) { o.NodeSelector = map[string]string{"gpu": "Tesla T4"} },
 		`"" cannot name an image`:           func(o *Options) { o.Image = "" },
 		`"s3://models" is not`:              func(o *Options) { o.ModelVolume = "s3://models" },
 		"/srv/m.onnx is not in /elsewhere":  func(o *Options) { o.ModelRoot = "/elsewhere" },

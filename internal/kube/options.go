@@ -31,6 +31,8 @@ type Options struct {
 var (
 	dnsLabel     = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
 	dnsSubdomain = regexp.MustCompile(`^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$`)
+	labelValue   = regexp.MustCompile(`^[a-zA-Z0-9]([-.\w]{0,61}[a-zA-Z0-9])?$`)
+	labelKey     = regexp.MustCompile(`^([a-z0-9][-.a-z0-9]*/)?[a-zA-Z0-9]([-.\w]{0,61}[a-zA-Z0-9])?$`)
 	notInLabel   = regexp.MustCompile(`[^a-z0-9]+`)
 )
 
@@ -44,6 +46,13 @@ func (o Options) check() error {
 		return fault.Input("%q cannot name a Secret: use lower-case letters, digits, dots and dashes", o.TokenSecret)
 	case o.TLSSecret != "" && !dnsSubdomain.MatchString(o.TLSSecret):
 		return fault.Input("%q cannot name a Secret: use lower-case letters, digits, dots and dashes", o.TLSSecret)
+	case o.ServiceAccount != "" && !dnsSubdomain.MatchString(o.ServiceAccount):
+		return fault.Input("%q cannot name a service account: use lower-case letters, digits, dots and dashes", o.ServiceAccount)
+	}
+	for key, value := range o.NodeSelector {
+		if !labelKey.MatchString(key) || value != "" && !labelValue.MatchString(value) {
+			return fault.Input("%q cannot be a node's label: use letters, digits, dots, dashes and underscores", key+"="+value)
+		}
 	}
 	return nil
 }

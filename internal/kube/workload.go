@@ -118,6 +118,7 @@ func (w Workload) settings(d demand, root string) (string, error) {
 			}
 			m.Device, m.Place = "", nil
 		}
+		m.Place = slices.DeleteFunc(slices.Clone(m.Place), w.leftEmpty)
 		for _, file := range filesOf(&m) {
 			relative, err := filepath.Rel(root, absolute(*file))
 			if err != nil || !filepath.IsLocal(relative) {
@@ -128,6 +129,11 @@ func (w Workload) settings(d demand, root string) (string, error) {
 		c.Models = append(c.Models, m)
 	}
 	return string(c.Marshal("")), nil
+}
+
+// leftEmpty reports whether a pin's device is left out of the pod, as earlier pins took all that it matches.
+func (w Workload) leftEmpty(pin config.Pin) bool {
+	return slices.ContainsFunc(w.Devices, func(d Device) bool { return d.Name == pin.Device && d.Planned == 0 })
 }
 
 // filesOf points at the paths that a model's entry names, which can be changed without touching another's.
