@@ -4,7 +4,6 @@ import (
 	_ "embed" // the stylesheet
 	"fmt"
 	"html"
-	"io"
 	"strings"
 
 	"github.com/google/renameio/v2"
@@ -20,18 +19,12 @@ type Page struct {
 	Blocks   []Block
 }
 
-// Block is a part of a Page: a Heading, Text, Callout, Code, Stats, Table, Details, LineChart,
+// Block is a part of a Page: a Heading, Text, Callout, Stats, Table, Details, LineChart,
 // BarChart or ShareChart.
 type Block interface{ render(*markup) }
 
 // Add appends blocks to the page.
 func (p *Page) Add(blocks ...Block) { p.Blocks = append(p.Blocks, blocks...) }
-
-// Write writes the page to w.
-func (p Page) Write(w io.Writer) error {
-	_, err := io.WriteString(w, p.html())
-	return err
-}
 
 // Save writes the page to a file, which is never left half written.
 func (p Page) Save(path string) error { return renameio.WriteFile(path, []byte(p.html()), 0o644) }
@@ -77,11 +70,6 @@ func (h Heading) render(m *markup) { m.add(`<h2>%s</h2>`, string(h)) }
 type Text string
 
 func (t Text) render(m *markup) { m.add(`<p>%s</p>`, string(t)) }
-
-// Code is a command or a file, shown as it is.
-type Code string
-
-func (c Code) render(m *markup) { m.add(`<pre>%s</pre>`, string(c)) }
 
 // Callout is a sentence that must not be missed, such as a verdict or "these figures are estimated".
 type Callout struct {

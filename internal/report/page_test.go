@@ -24,7 +24,7 @@ func everyBlock(name string) Page {
 	ms := Axis{Label: "p99 latency", Log: true, Format: func(v float64) string { return Figure(v) + " ms" }}
 	return Page{Title: "Every block", Subtitle: name, Blocks: []Block{
 		Stats{{"GPUs", "2", "instead of 12", Good}, {name, "14.1 ms", name, Plain}, {"Refused", "3%", "", Bad}},
-		Callout{Warn, name}, Heading(name), Text(name), table, Details{name, []Block{Code(name)}},
+		Callout{Warn, name}, Heading(name), Text(name), table, Details{name, []Block{Text(name)}},
 		LineChart{
 			Title: "Loss", Note: name, X: Axis{Label: "step"}, Y: Axis{Label: "loss"},
 			Series: []Series{{name, steps, loss, true}, {"trend", steps, trend, false}},
