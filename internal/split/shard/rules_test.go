@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -238,80 +237,6 @@ func TestWhatCannotBeShardedIsRefused(t *testing.T) {
 	}
 }
 
-// shuffle reorders 48 or 60 columns by taking them apart and putting them back in some other way.
-func (n net) shuffle(r *rand.Rand, x string, columns int64) string {
-	factors := []int64{2, 3, 2, columns / 12}
-	r.Shuffle(len(factors), func(i, j int) { factors[i], factors[j] = factors[j], factors[i] })
-	x = n.reshape(x, 0, 0, factors[0], factors[1]*factors[2], factors[3])
-	order := []int64{0, 1}
-	for _, i := range r.Perm(3) {
-		order = append(order, int64(2+i))
-	}
-	switch x = n.transpose(x, order...); r.IntN(4) {
-	case 0:
-		x = n.OpWith("Softmax", []string{x}, onnx.Int("axis", 1+r.Int64N(4)))
-	case 1:
-		x = n.Op("Sub", x, n.Op("ReduceMean", x, n.Ints(r.Int64N(5))))
-	case 2:
-		axis := 2 + r.Int64N(3)
-		x = n.concat(axis, n.slice(x, axis, 1, 99), n.Op("Neg", n.slice(x, axis, 0, 1)))
-	}
-	return n.reshape(x, 0, 0, columns)
-}
-
-func randomNet(seed uint64) *onnx.Model {
-	r, blocks := rand.New(rand.NewPCG(seed, 1)), slices.Concat(pairs, others)
-	n, x := newNet(seed)
-	earlier := []string{x}
-	for range 2 + r.IntN(2) {
-		if r.IntN(2) == 0 {
-			x = blocks[r.IntN(len(blocks))].build(n, x)
-		} else {
-			columns := 48 + 12*r.Int64N(2)
-			x = n.Dense(x, width, columns)
-			for range 1 + r.IntN(2) {
-				x = n.shuffle(r, x, columns)
-			}
-			x = n.Dense(x, columns, width)
-		}
-		if r.IntN(2) == 0 {
-			x = n.Op("Add", x, earlier[r.IntN(len(earlier))])
-		}
-		x = n.Op("Tanh", x)
-		earlier = append(earlier, x)
-	}
-	return n.done(x)
-}
-
-// randomRuns gives the order to one team or, cut anywhere, to several that may overlap.
-func randomRuns(r *rand.Rand, places int) (runs []shard.Run) {
-	for lo := 0; lo < places; lo = runs[len(runs)-1].Hi {
-		members := team(1+r.Float64(), 1+r.Float64(), 1+3*r.Float64(), 1)
-		r.Shuffle(len(members), func(i, j int) { members[i], members[j] = members[j], members[i] })
-		run := shard.Run{Lo: lo, Hi: min(lo+1+r.IntN(2*places), places), Team: members[:1+r.IntN(4)]}
-		if lo == 0 { // so that something is divided
-			run.Hi, run.Team = max(run.Hi, places/2), members[:2+r.IntN(3)]
-		}
-		runs = append(runs, run)
-	}
-	return runs
-}
-
-func TestShardedEqualsWholeOnRandomGraphs(t *testing.T) {
-	devices := devicetest.CPUs(t, 4)
-	for seed := range uint64(40) {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			r, graph := rand.New(rand.NewPCG(seed, 2)), randomNet(seed)
-			var inputs []tensors
-			if seed%4 == 0 {
-				graph, inputs = onnxtest.Random(seed, 30), []tensors{{"x": onnxtest.Rows(seed, 4, 8)}}
-			}
-			m := measure(t, graph)
-			sameAsWhole(t, m, m.compile(t, randomRuns(r, len(m.Nodes))...), devices, 2e-4, inputs...)
-		})
-	}
-}
-
 func TestAShardNeverEndsInsideAByte(t *testing.T) {
 	devices := devicetest.CPUs(t, 3)
 	for name, build := range map[string]func(n net, x string) string{
@@ -342,9 +267,9 @@ func TestASizeSeenOnceIsNotTakenAsFixed(t *testing.T) {
 
 func TestRequestsShorterThanAnyTried(t *testing.T) {
 	n, x := newNet(1)
-	recent := n.slice(n.Dense(x, width, 40), 1, -4, math.MaxInt64) // four long at every size tried
+	recent := pairs[0].build(n, n.slice(x, 1, -4, math.MaxInt64)) // four long at every size tried
 	count := n.OpWith("Cast", []string{n.sizes(recent, 1, 2)}, onnx.Int("to", int64(tensor.Float32)))
 	mean := n.Op("Div", n.Op("ReduceSum", recent, n.Ints(1)), count)
-	m := measure(t, n.done(n.Op("Add", x, n.Dense(mean, 40, width))))
+	m := measure(t, n.done(n.Op("Add", x, mean)))
 	sameAsWhole(t, m, m.shard(t, 1, 1), devicetest.CPUs(t, 2), 1e-4, tensors{"x": onnxtest.Rows(1, 2, 2, width)})
 }

@@ -59,14 +59,14 @@ type assembler struct {
 	devices  []string
 	results  map[string]*op // the writers of the model's outputs
 	readers  map[*op][]*op
-	declare  func(name string) *onnx.Value
+	declarer func(name string) *onnx.Value
 	exported map[string]*onnx.Value // the exporter's value_info
 }
 
 func (e *emitter) assemble(s *Sharded, devices []string) error {
 	g := e.Model.Graph
 	a := &assembler{emitter: e, devices: devices, results: map[string]*op{}, exported: map[string]*onnx.Value{}}
-	a.declare = e.Declarer(&cost.Profile{Tensors: e.tensors, Loose: e.profile.Loose})
+	a.declarer = e.Declarer(&cost.Profile{Tensors: e.tensors, Loose: e.profile.Loose})
 	for _, v := range slices.Concat(g.Values, g.Outputs) {
 		a.exported[v.Name] = v
 	}
@@ -93,6 +93,26 @@ func (e *emitter) assemble(s *Sharded, devices []string) error {
 		s.Program.Steps, s.Profiles, ops = append(s.Program.Steps, step), append(s.Profiles, profile), ops[count:]
 	}
 	return nil
+}
+
+// shortestTried is the least size at which a profile runs an axis other than the batch.
+const shortestTried = 5
+
+// declare leaves small sizes open. A sequence's last four steps were four in every run that was
+// measured, and are fewer in a shorter request.
+func (a *assembler) declare(name string) *onnx.Value {
+	v := a.declarer(name)
+	if slices.Contains(a.Model.Graph.Inputs, v) || !slices.ContainsFunc(a.profile.Axes, func(axis cost.Axis) bool { return !axis.Batch }) {
+		return v
+	}
+	open := *v
+	open.Dims = slices.Clone(v.Dims)
+	for i, dim := range v.Dims {
+		if dim.Size > 1 && dim.Size <= shortestTried {
+			open.Dims[i] = onnx.Dynamic("")
+		}
+	}
+	return &open
 }
 
 // draft is a step being written.
