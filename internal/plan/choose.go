@@ -14,8 +14,6 @@ const (
 	clearGain = 1.1
 	// widestTeam is the most devices for which a tensor split is tried at every number. Each sends to every other.
 	widestTeam = 8
-	// quickToCompile is the nodes times devices up to which a tensor split is compiled even if it must lose, for its figures.
-	quickToCompile = 5000
 )
 
 // candidate is one way to place a model.
@@ -83,7 +81,7 @@ func (m *model) candidates(rooms []*room, tight, whole bool) (all []*candidate) 
 
 // hopeless is the sketch of a tensor split that would be slow to compile, if even that loses to an earlier candidate.
 func (m *model) hopeless(earlier []*candidate, devices int, rooms []*room) *candidate {
-	if len(m.chain.links)*devices <= quickToCompile {
+	if m.compilesQuickly(devices) {
 		return nil
 	}
 	c := &candidate{Choice: Choice{Split: config.SplitTensor, Devices: devices}, rough: true}

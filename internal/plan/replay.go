@@ -14,7 +14,10 @@ type replay struct {
 }
 
 // buffer is memory that values of one size take in succession, from one turn to another.
-type buffer struct{ value, first, last int }
+type buffer struct {
+	size               string
+	value, first, last int
+}
 
 func newReplay(c *chain) replay {
 	r := replay{turns: make([]int, len(c.links))}
@@ -42,7 +45,7 @@ func newReplay(c *chain) replay {
 			case len(spare) > 0 && c.order.LastRead(c.values[v].name) < len(c.links):
 				home[v], idle[size] = spare[len(spare)-1], spare[:len(spare)-1]
 			default:
-				home[v], tenants, r.buffers = len(r.buffers), append(tenants, 0), append(r.buffers, buffer{value: v, first: turn})
+				home[v], tenants, r.buffers = len(r.buffers), append(tenants, 0), append(r.buffers, buffer{size: size, value: v, first: turn})
 			}
 			tenants[home[v]]++
 			r.buffers[home[v]].last = len(c.links) - 1
@@ -53,8 +56,7 @@ func newReplay(c *chain) replay {
 			}
 			if tenants[home[v]]--; tenants[home[v]] == 0 {
 				b := &r.buffers[home[v]]
-				size := c.values[b.value].size()
-				b.last, idle[size] = turn, append(idle[size], home[v])
+				b.last, idle[b.size] = turn, append(idle[b.size], home[v])
 			}
 		}
 	}

@@ -106,7 +106,7 @@ func (m *model) couldSplit(q *search, rooms []*room, rows int) bool {
 	if (sizes == nil || m.Config.Split != config.SplitTensor) && q.best(rooms, m.Config.Parts) != nil {
 		return true
 	}
-	return sizes != nil && m.tensorSplit(rooms, sizes[len(sizes)-1], rows) != nil
+	return sizes != nil && m.couldShard(rooms, sizes[len(sizes)-1], rows)
 }
 
 // printableSizes is the rising sizes of three figures, from 1 KiB up to the first at or past a limit.

@@ -218,6 +218,20 @@ func (m *model) tensorSplit(rooms []*room, devices, rows int) *layout {
 	})
 }
 
+// quickToCompile is the nodes times devices up to which a tensor split is compiled just for its figures.
+const quickToCompile = 5000
+
+func (m *model) compilesQuickly(devices int) bool {
+	return len(m.chain.links)*devices <= quickToCompile
+}
+
+// couldShard reports whether a tensor split is a remedy for a model that does not fit. It is asked of
+// many sizes, so a long graph of small nodes is left to a cut by layers, which packs about as tightly.
+func (m *model) couldShard(rooms []*room, devices, rows int) bool {
+	worthTrying := m.compilesQuickly(devices) || m.Config.Split == config.SplitTensor || m.at(rows).oversized(emptiest(rooms)[0]) != nil
+	return worthTrying && m.tensorSplit(rooms, devices, rows) != nil
+}
+
 // sharer lays the model out on a team with these shares, whether or not that fits.
 type sharer func(team []*room, shares []float64) *layout
 

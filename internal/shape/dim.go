@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -79,6 +80,11 @@ func product(axes []string, sizes Sizes) int64 {
 func (d Dim) String() string {
 	if !d.Known() {
 		return "?"
+	}
+	if size, ok := d.Const(); ok {
+		return strconv.FormatInt(size, 10)
+	} else if axis, ok := d.Axis(); ok {
+		return axis
 	}
 	var parts []string
 	for _, term := range d.Terms {
