@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tenon/tenon/internal/config"
+	"github.com/tenon/tenon/internal/engine"
 	"github.com/tenon/tenon/internal/fleet"
 	"github.com/tenon/tenon/internal/plan"
 	"github.com/tenon/tenon/internal/report"
@@ -134,6 +135,7 @@ func (s *service) load(ctx context.Context, cfg *config.Config, read func() (*co
 	if err != nil {
 		return err
 	}
+	engine.RelaxMonitor()
 	s.repository, s.plan = fleet.NewRepository(live, cfg, read), &plan.Plan{Evidence: draft.Plan.Evidence, Devices: draft.Plan.Devices}
 	for _, m := range live.Models() { // without their programs, which hold the graphs
 		s.plan.Models = append(s.plan.Models, m.Plan)

@@ -16,9 +16,8 @@ var procs struct {
 //
 // A thread keeps its processor when it enters a C call, until Go's monitor takes it away, up to 10 ms
 // later. Without a spare one, devices that are all computing would leave nothing to read the network.
-// One core has no use for it, and a GOMAXPROCS that the user set is left alone.
 func countWorkers(n int) {
-	if runtime.NumCPU() == 1 || os.Getenv("GOMAXPROCS") != "" || n == 0 {
+	if procsAreFixed() || n == 0 {
 		return
 	}
 	procs.Lock()
@@ -31,3 +30,6 @@ func countWorkers(n int) {
 		runtime.GOMAXPROCS(want)
 	}
 }
+
+// procsAreFixed reports that one core has no use for a spare processor, or that the user has set their number.
+func procsAreFixed() bool { return runtime.NumCPU() == 1 || os.Getenv("GOMAXPROCS") != "" }
