@@ -42,9 +42,9 @@ type lane struct {
 	watched chan struct{}
 
 	// Deadlines and the date are renewed once a second, not for every request.
-	renewed time.Time
-	date    []byte
-	writeBy time.Time
+	renewed, dated time.Time
+	date           []byte
+	writeBy        time.Time
 }
 
 // enterLane serves a request, and those after it on its connection, in a lane. It reports whether it could.
@@ -122,19 +122,22 @@ func (l *lane) exchange(handler http.Handler) bool {
 	if l.left > 0 { // as net/http does, to keep the connection of a request that was turned away unread
 		_, _ = io.Copy(io.Discard, l)
 	}
-	if l.left == 0 && !l.watch.Stop() {
+	now, goesOn := time.Now(), l.left == 0 && !s.isDraining()
+	if now.Sub(l.dated) > time.Second {
+		l.dated, l.date = now, now.UTC().AppendFormat(l.date[:0], http.TimeFormat)
+	}
+	sent := s.abort.Err() == nil && l.flush(goesOn) == nil
+	if l.left == 0 && !l.watch.Stop() { // after the reply, as it waits for another thread
 		l.renewed = time.Time{}
 		<-l.watched // it has lifted the deadline
 		_ = l.conn.SetReadDeadline(time.Unix(1, 0))
 		<-l.watched // it has stopped reading
 	}
-	if time.Since(l.renewed) > time.Second {
+	if now.Sub(l.renewed) > time.Second {
 		l.renewed = time.Now()
-		l.date = l.renewed.UTC().AppendFormat(l.date[:0], http.TimeFormat)
 		_ = l.conn.SetReadDeadline(l.renewed.Add(idleTimeout))
 	}
-	goesOn := l.left == 0 && !s.isDraining() // checked after the deadline is set, which could undo the wake-up
-	return s.abort.Err() == nil && l.flush(goesOn) == nil && goesOn
+	return sent && goesOn && !s.isDraining() // checked after the deadline is set, which could undo the wake-up
 }
 
 // Read reads the request's body.
