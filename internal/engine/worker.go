@@ -36,7 +36,7 @@ type worker struct {
 	steps   int64
 
 	// Its own, kept between tasks.
-	oneProc bool
+	yielder *yielder // nil unless the process has one processor
 	ended   []*sched.Request
 	in, out []*device.Value
 }
@@ -59,7 +59,10 @@ func (e *Engine) addWorker(s *site, row *trace.Row) *worker {
 func (w *worker) serve() {
 	e := w.engine
 	err := w.pin()
-	w.oneProc = runtime.GOMAXPROCS(0) == 1
+	if runtime.GOMAXPROCS(0) == 1 {
+		w.yielder = newYielder()
+		defer w.yielder.close()
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if err != nil {
@@ -115,6 +118,10 @@ func (w *worker) perform(now sched.Time, task sched.Task) {
 	}
 	if e.sched.Done(end, task, err) {
 		w.finish(end, r)
+	} else if w.yielder.due(end) {
+		e.mu.Unlock()
+		w.yielder.yield(end)
+		w.lock()
 	}
 }
 
@@ -127,22 +134,14 @@ func (w *worker) finish(now sched.Time, r *run) {
 	e.mu.Unlock()
 	r.release()
 	deliver(w.ended)
-	w.yield()
+	w.yielder.yield(now)
 	w.lock()
-}
-
-// yield lets requests that have arrived join the queue. With one processor, a worker
-// that went straight on would find only the request that woke it, and never form a batch.
-func (w *worker) yield() {
-	if w.oneProc {
-		runtime.Gosched()
-	}
 }
 
 func (w *worker) wait(now sched.Time) {
 	e := w.engine
 	writer, within, ok := e.sched.Awaits(now, w.index)
-	spin := ok && within < spinFor && !w.oneProc && !w.sharesCores(e.workers[writer])
+	spin := ok && within < spinFor && w.yielder == nil && !w.sharesCores(e.workers[writer])
 	if w.state = asleep; spin {
 		w.state = spinning
 	}
@@ -157,7 +156,7 @@ func (w *worker) wait(now sched.Time) {
 		e.mu.Unlock()
 	}
 	<-w.wake
-	w.yield()
+	w.yielder.woke(e.now())
 	w.lock()
 }
 
@@ -173,7 +172,7 @@ const lockTries = 4096
 
 // lock tries for longer than sync.Mutex does before it sleeps, as a pinned thread is slow to wake.
 func (w *worker) lock() {
-	for i := 0; i < lockTries && !w.oneProc; i++ {
+	for i := 0; i < lockTries && w.yielder == nil; i++ {
 		if w.engine.mu.TryLock() {
 			return
 		}
