@@ -63,7 +63,7 @@ func (p *planner) holds(model, size int, share float64) bool {
 // capacity is the share of a model's requests that it can serve within its SLO, alone on a size: 1 at most.
 func (p *planner) capacity(model, size int) float64 {
 	s := p.stream(p.tenants[model], model, size, 1)
-	if s.maxBatch == 0 || s.runs.at(1).Mean+s.host > s.target() {
+	if s.maxBatch == 0 || s.runs.at(1).Mean+s.host.Mean > s.target() {
 		return 0
 	}
 	high := min(1, 0.999/s.load())
@@ -114,7 +114,7 @@ func (p *planner) whyNot(model, size int) error {
 	}
 	run := s.runs.at(1)
 	return fmt.Errorf("%s cannot keep a p99 of %s: one request alone takes %s on %s",
-		t.Name, unit.Duration(s.target()), unit.Duration(max(run.Mean, run.P99)+s.host), where)
+		t.Name, unit.Duration(s.target()), unit.Duration(max(run.Mean, run.P99)+s.host.Mean), where)
 }
 
 // foresee fills in each model's latencies from its worst copy, unless the search has left them there.

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/tenon/tenon/internal/config"
 	"github.com/tenon/tenon/internal/device"
@@ -23,12 +22,12 @@ type mix struct {
 	tenants  []tenant
 	like     []int // by model: the first of the same build
 	profiles Profiles
-	hosts    map[Where]time.Duration // what a request of one row was measured to take outside its run
+	hosts    map[Where]Run // what a request of one row was measured to take outside its run
 }
 
 // openMix opens and profiles the newest version of each model. The caller closes the mix, error or not.
 func openMix(ctx context.Context, cfg *config.Config, opts Options) (*mix, error) {
-	x, first := &mix{profiles: Profiles{}, hosts: map[Where]time.Duration{}}, map[[sha256.Size]byte]int{}
+	x, first := &mix{profiles: Profiles{}, hosts: map[Where]Run{}}, map[[sha256.Size]byte]int{}
 	devices, err := profilingDevices(opts.Venues)
 	if err != nil {
 		return x, err

@@ -59,6 +59,15 @@ func (r Run) sigma() float64 {
 	return z99 - math.Sqrt(max(z99*z99-2*math.Log(float64(r.P99)/float64(r.Mean)), 1))
 }
 
+// draw is the multiple of its mean that a run takes, where normal gives standard normal values.
+func (r Run) draw(normal func() float64) float64 {
+	sigma := r.sigma()
+	if sigma == 0 {
+		return 1
+	}
+	return math.Exp(sigma*normal() - sigma*sigma/2)
+}
+
 func scale(d time.Duration, factor float64) time.Duration {
 	return time.Duration(min(float64(d)*factor, float64(never)))
 }

@@ -76,7 +76,7 @@ func pool(streams []stream, kinds []int, times [][]time.Duration) []latency {
 			continue
 		}
 		// A stream too rare to have sent anything still takes a run.
-		p99 := cmp.Or(percentile(times[i], 0.99), streams[i].runs.at(1).Mean+streams[i].host)
+		p99 := cmp.Or(percentile(times[i], 0.99), streams[i].runs.at(1).Mean+streams[i].host.Mean)
 		answered, _ := slices.BinarySearch(times[i], never)
 		got[i] = latency{p99: p99, met: p99 <= streams[i].target(), requests: max(len(times[i]), 1)}
 		got[i].refused = float64(len(times[i])-answered) / float64(got[i].requests)

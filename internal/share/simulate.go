@@ -17,6 +17,7 @@ const never = time.Duration(math.MaxInt64 / 4)
 type physics struct {
 	slice    time.Duration // how long a process keeps the device while others wait
 	change   time.Duration // lost each time the device turns to another process
+	spells   float64       // the share of the variance in run times that lasts from one run to the next
 	parallel int           // processes that run at once; 0 counts as 1
 }
 
@@ -29,7 +30,7 @@ type stream struct {
 	maxBatch, steps int
 	mergeable       bool
 	runs            curve
-	host            time.Duration // a request's way in and out, which takes none of the device's time
+	host            Run // a request's way in and out, which takes none of the device's time
 
 	// A flood replaces the arrivals by clients that each send this many rows again as soon as they are answered.
 	floodClients, floodRows int
@@ -70,6 +71,7 @@ type simulation struct {
 
 	now, horizon time.Duration
 	noise        *rand.Rand
+	spell        float64 // how slow the device has lately been, as a standard normal value
 	spare, ended []*sched.Request
 	latencies    [][]time.Duration // by stream
 }
@@ -156,7 +158,8 @@ func (s *simulation) reply(p *process) {
 	s.ended = p.Finished(s.ended[:0])
 	for _, r := range s.ended {
 		stream := r.Owner.(int)
-		latency := s.now - r.Arrived + s.streams[stream].host
+		host := s.streams[stream].host
+		latency := s.now - r.Arrived + scale(host.Mean, host.draw(s.noise.NormFloat64))
 		if r.Err != nil {
 			latency = never
 		}
@@ -174,13 +177,20 @@ func (s *simulation) next(p *process) bool {
 	if ok {
 		stream := &s.streams[task.Batch.Requests[0].Owner.(int)]
 		run := stream.runs.at(task.Batch.Rows)
-		p.task, p.left = task, stream.stepTime(run)
-		if sigma := run.sigma(); sigma > 0 {
-			p.left = max(scale(p.left, math.Exp(sigma*s.noise.NormFloat64()-sigma*sigma/2)), 1)
-		}
+		p.task, p.left = task, max(scale(stream.stepTime(run), run.draw(s.slowness)), 1)
 	}
 	s.reply(p)
 	return ok
+}
+
+// spellRuns is about how many runs a slow spell lasts.
+const spellRuns = 50
+
+// slowness is a standard normal value for the next run. Slow runs that come together build longer queues than lone ones.
+func (s *simulation) slowness() float64 {
+	const kept = 1 - 1.0/spellRuns
+	s.spell = kept*s.spell + math.Sqrt(1-kept*kept)*s.noise.NormFloat64()
+	return math.Sqrt(s.spells)*s.spell + math.Sqrt(1-s.spells)*s.noise.NormFloat64()
 }
 
 // wake puts a process in line for the device if it was idle and now has work.

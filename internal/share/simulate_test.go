@@ -63,6 +63,27 @@ func TestRunTimesThatVaryAgreeWithMG1Theory(t *testing.T) {
 	}
 }
 
+func TestSlowSpellsLengthenQueuesButNotRuns(t *testing.T) {
+	run := Run{Batch: 1, Mean: ms, P99: 2 * ms}
+	p99 := func(device physics, rate float64) float64 {
+		return percentile(simulate(device, []stream{{rate: rate, maxBatch: 1, runs: curve{run}}}, seconds(100_000/rate))[0], 0.99).Seconds()
+	}
+	if alone := p99(cpuPhysics, 1); !within(alone, run.P99.Seconds(), 0.05) {
+		t.Errorf("with no queue the p99 is %.6f s, want the run's own %v", alone, run.P99)
+	}
+	if with, without := p99(cpuPhysics, 700), p99(physics{}, 700); with < 1.2*without {
+		t.Errorf("at 70%% load the p99 is %.6f s with spells and %.6f s without", with, without)
+	}
+}
+
+func TestTheWayInAndOutHasItsOwnTail(t *testing.T) {
+	streams := []stream{{rate: 1, maxBatch: 1, runs: curve{{Batch: 1, Mean: ms}}, host: Run{Mean: ms, P99: 3 * ms}}}
+	got := simulate(physics{}, streams, 20_000*time.Second)[0]
+	if p99 := percentile(got, 0.99); !within(mean(got), 0.002, 0.02) || !within(p99.Seconds(), 0.004, 0.05) {
+		t.Errorf("a mean of %.6f s and a p99 of %v, want 2 ms and 4 ms", mean(got), p99)
+	}
+}
+
 // saturated is the mean latency of pods that each run one request after another on one device.
 func saturated(device physics, pods int, run time.Duration) float64 {
 	streams := make([]stream, pods)

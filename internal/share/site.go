@@ -12,11 +12,12 @@ import (
 // the 11% that nos measured time-slicing to cost on an A100 comes to 217 µs a switch.
 var gpuPhysics = physics{slice: 2 * time.Millisecond, change: 217 * time.Microsecond}
 
-// Linux's base slice on a machine of several cores.
-var cpuPhysics = physics{slice: 3 * time.Millisecond, change: 10 * time.Microsecond}
+// The slice is Linux's base slice on a machine of several cores. In traces of three models on a
+// virtual core, 20 to 40% of the variance of run times came in spells.
+var cpuPhysics = physics{slice: 3 * time.Millisecond, change: 10 * time.Microsecond, spells: 1.0 / 3}
 
 // hostTime is about what a small request spends in HTTP over loopback and in waking threads, where that was not measured.
-const hostTime = 200 * time.Microsecond
+var hostTime = Run{Mean: 200 * time.Microsecond}
 
 // maxBusy is the most of a device's time that a plan may use. Above it a queue takes longer to
 // build up than a simulation lasts, so the simulation would not show it.
@@ -43,10 +44,10 @@ type site struct {
 // size is a whole device, or one size of partition.
 type size struct {
 	name     string
-	memory   int64           // for processes and their models
-	runs     []curve         // by model; nil for one that has no times here
-	hosts    []time.Duration // by model: a request's way in and out
-	evidence []Evidence      // by model
+	memory   int64      // for processes and their models
+	runs     []curve    // by model; nil for one that has no times here
+	hosts    []Run      // by model: a request's way in and out
+	evidence []Evidence // by model
 }
 
 // whole is the index of the unpartitioned device among a site's sizes.

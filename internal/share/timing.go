@@ -34,7 +34,7 @@ func (x *mix) timeRuns(ctx context.Context, v Venue, opts Options) error {
 		if len(places) == 0 {
 			continue
 		}
-		size, timed, hosts := s.sizes[z], make([]curve, len(x.models)), make([]time.Duration, len(x.models))
+		size, timed, hosts := s.sizes[z], make([]curve, len(x.models)), make([]Run, len(x.models))
 		opts.Log.Info("timing each model", "device", places[0].Use(), "size", size.name)
 		// Estimates, which every size has, say what fits.
 		guess := (&mix{models: x.models, tenants: x.tenants, like: x.like}).site(v)
@@ -56,11 +56,11 @@ func (x *mix) timeRuns(ctx context.Context, v Venue, opts Options) error {
 }
 
 // timeModel serves a model alone, and times its runs at each batch up to most, and what a request takes outside its run.
-func (x *mix) timeModel(ctx context.Context, opts Options, model, most int, d hardware.Spec) (runs curve, host time.Duration, err error) {
+func (x *mix) timeModel(ctx context.Context, opts Options, model, most int, d hardware.Spec) (runs curve, host Run, err error) {
 	m := x.models[model]
 	s, err := startServer(ctx, opts.Program, d, []config.Model{underTest(m.Config, Copy{Share: 1, MaxBatch: most})})
 	if err != nil {
-		return nil, 0, err
+		return nil, Run{}, err
 	}
 	defer s.stop()
 	direct := &http.Client{Transport: &http.Transport{}} // through no proxy
@@ -71,7 +71,7 @@ func (x *mix) timeModel(ctx context.Context, opts Options, model, most int, d ha
 	for _, rows := range batches(most) {
 		send, closeClient, err := m.sender(ctx, s, rows)
 		if err != nil {
-			return nil, 0, err
+			return nil, Run{}, err
 		}
 		// A batch forms only on a busy device, but a lone row may find it idle.
 		duration, gap := opts.Duration/othersPart, time.Duration(0)
@@ -80,7 +80,7 @@ func (x *mix) timeModel(ctx context.Context, opts Options, model, most int, d ha
 		}
 		run, outside, err := timeBatch(ctx, send, computed, duration, gap)
 		if closeClient(); err != nil {
-			return nil, 0, err
+			return nil, Run{}, err
 		}
 		run.Batch = rows
 		runs, host = append(runs, run), cmp.Or(host, outside)
@@ -125,34 +125,41 @@ const coldAfter = 2 * time.Millisecond
 // timeBatch sends requests one after another, and parts each one's time into its run, by the server's running
 // total, and the rest. Where arrivals are gap apart it pauses between them, though not for longer than it needs to.
 // The rest is counted from when the request was due, as it is under load, so it has the sender's lateness too.
-func timeBatch(ctx context.Context, send loadgen.Send, computed func() (time.Duration, error), duration, gap time.Duration) (run Run, outside time.Duration, err error) {
-	first, err := computed()
+func timeBatch(ctx context.Context, send loadgen.Send, computed func() (time.Duration, error), duration, gap time.Duration) (run, outside Run, err error) {
+	last, err := computed()
 	if err != nil {
-		return Run{}, 0, err
+		return Run{}, Run{}, err
 	}
-	var times []time.Duration
-	var latencies, pause time.Duration
-	last := first
+	var times, rests []time.Duration
+	var pause time.Duration
 	for start := time.Now(); len(times) < leastRuns || time.Since(start) < duration; {
 		due := time.Now().Add(pause)
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return Run{}, 0, ctx.Err()
+			return Run{}, Run{}, ctx.Err()
 		}
 		if err := send(ctx, 0); err != nil {
-			return Run{}, 0, err
+			return Run{}, Run{}, err
 		}
-		latencies += time.Since(due)
+		latency := time.Since(due)
 		total, err := computed()
 		if err != nil {
-			return Run{}, 0, err
+			return Run{}, Run{}, err
 		}
 		took := total - last
-		times, last, pause = append(times, took), total, max(min(gap-took, max(took, coldAfter)), 0)
+		times, rests = append(times, took), append(rests, latency-took)
+		last, pause = total, max(min(gap-took, max(took, coldAfter)), 0)
 	}
-	n := time.Duration(len(times))
-	return Run{Mean: max((last-first)/n, 1), P99: percentile(times, 0.99)}, max((latencies-(last-first))/n, 1), nil
+	return summary(times), summary(rests), nil
+}
+
+func summary(times []time.Duration) Run {
+	var sum time.Duration
+	for _, t := range times {
+		sum += t
+	}
+	return Run{Mean: max(sum/time.Duration(len(times)), 1), P99: percentile(times, 0.99)}
 }
 
 // computeTime reads how long a model's requests have spent on their device, from Triton's statistics extension.

@@ -23,7 +23,7 @@ func TestARunIsTimedAsColdAsItsRateLeavesIt(t *testing.T) {
 				return nil
 			}
 			run, outside, err := timeBatch(t.Context(), send, func() (time.Duration, error) { return total, nil }, 5*time.Second, gap)
-			if err != nil || !within(run.Mean.Seconds(), want.Seconds(), 0.01) || outside != ms {
+			if err != nil || !within(run.Mean.Seconds(), want.Seconds(), 0.01) || outside != (Run{Mean: ms, P99: ms}) {
 				t.Errorf("arrivals %v apart: runs of %v and %v outside them, want %v and 1ms: %v", gap, run.Mean, outside, want, err)
 			}
 		})
