@@ -39,7 +39,7 @@ func (d *Dataset) decodeImages(rows *feed.Stream[*Batch], pass Pass, position in
 	if !picture.Turbo() {
 		hint = "Install libjpeg-turbo (apt install libturbojpeg0), or store the images nearer to the model's size"
 	}
-	blocks := feed.Map(placed, feed.Step{Name: "images", Hint: hint}, func(_ context.Context, run numbered) (*block, error) {
+	blocks := feed.Map(placed, feed.Step{Name: "images", InC: true, Hint: hint}, func(_ context.Context, run numbered) (*block, error) {
 		return d.binding.decodeImages(run, pass), nil
 	})
 	d.tally.update(func() { d.tally.badImages = nil })

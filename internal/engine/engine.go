@@ -13,6 +13,7 @@ import (
 
 	"github.com/tenon/tenon/internal/device"
 	"github.com/tenon/tenon/internal/hardware"
+	"github.com/tenon/tenon/internal/procs"
 	"github.com/tenon/tenon/internal/sched"
 	"github.com/tenon/tenon/internal/trace"
 )
@@ -65,7 +66,7 @@ func New(devices []*device.Device, options Options) *Engine {
 		e.sites = append(e.sites, s)
 	}
 	e.sched = sched.New(len(e.workers))
-	countWorkers(len(e.workers))
+	procs.Add(len(e.workers))
 	for _, w := range e.workers {
 		e.stopped.Go(w.serve)
 	}
@@ -89,7 +90,7 @@ func (e *Engine) Close() {
 		}
 		e.mu.Unlock()
 		e.stopped.Wait()
-		countWorkers(-len(e.workers))
+		procs.Add(-len(e.workers))
 	})
 }
 

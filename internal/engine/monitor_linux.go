@@ -24,6 +24,8 @@ import (
 	"os"
 	"strconv"
 	"time"
+
+	"github.com/tenon/tenon/internal/procs"
 )
 
 // RelaxMonitor has the Go runtime's monitor thread wake less often, for the rest of the process's life.
@@ -37,9 +39,9 @@ func RelaxMonitor() {
 	}
 }
 
-// monitorSlack is short where countWorkers keeps no spare processor, as the network then waits for the monitor.
+// monitorSlack is short where procs keeps no spare processor, as the network then waits for the monitor.
 func monitorSlack() time.Duration {
-	if procsAreFixed() {
+	if procs.Fixed() {
 		return 500 * time.Microsecond
 	}
 	return 4 * time.Millisecond

@@ -100,10 +100,10 @@ func (l *lane[T]) readAhead() {
 	// An active lane may always have one item, or later sources could use up the bytes and stall it.
 	room := func() bool { return q.fits(l.stage.depth) || len(q.slots) == 0 && l.active.Load() }
 	// Nor may they use up the workers, which the tuner can cut while they wait on pipes.
-	free := func() bool { return l.stage.hasWorker() || l.cycle == 1 && l.active.Load() }
+	free := func() bool { return l.stage.running < l.stage.workers || l.cycle == 1 && l.active.Load() }
 	for place := q.takeWorker(room, free); place != nil; place = q.takeWorker(room, free) {
 		item, err := l.read()
-		l.stage.freeWorker()
+		l.stage.update(func() { l.stage.running-- })
 		if q.fill(place, item, err); err != nil {
 			return
 		}
@@ -130,4 +130,18 @@ func (l *lane[T]) close() {
 		_ = l.source.Close() // it was only read
 		l.source = nil
 	}
+}
+
+// takeWorker waits for a free worker and a place in the queue. It is nil if the pass ended first.
+func (q *queue[T]) takeWorker(room, free func() bool) *slot[T] {
+	s := q.stage
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for q.awaitRoom(room) && q.await(free) {
+		if room() { // another source may have taken it meanwhile
+			s.running++
+			return q.reserve()
+		}
+	}
+	return nil
 }

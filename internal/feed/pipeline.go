@@ -23,7 +23,7 @@ const Auto = -1
 // DefaultMemory is the budget for items that wait between stages.
 const DefaultMemory = 256 * unit.MiB
 
-// processCores heeds a container's CPU limit. It is read at the start, before an engine raises GOMAXPROCS.
+// processCores heeds a container's CPU limit. It is read at the start, before procs raises GOMAXPROCS.
 var processCores = runtime.GOMAXPROCS(0)
 
 // Options are a pipeline's settings. With none set, it runs in line with its consumer.

@@ -62,6 +62,16 @@ func (q *queue[T]) reserve() *slot[T] {
 	return place
 }
 
+// takePlace waits until the queue holds fewer than most items. It is nil if the pass ended first.
+func (q *queue[T]) takePlace(most func() int) *slot[T] {
+	q.stage.mu.Lock()
+	defer q.stage.mu.Unlock()
+	if !q.awaitRoom(func() bool { return len(q.slots) == 0 || q.fits(most()) }) {
+		return nil
+	}
+	return q.reserve()
+}
+
 func (q *queue[T]) fill(place *slot[T], item T, err error) {
 	var bytes int64
 	if err == nil {

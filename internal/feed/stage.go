@@ -27,6 +27,7 @@ type Step struct {
 	Name    string
 	Role    Role
 	Workers int    // fixes a Map's workers, whatever the pipeline's settings
+	InC     bool   // whether a Map's workers spend their time in C calls
 	Hint    string // what the user can do when this stage's own work is the bottleneck
 }
 
@@ -67,8 +68,8 @@ type stage struct {
 	reads       int
 	slowReads   float64 // the share of the latest calls to storage
 	itemBytes   int64   // about the largest of the latest items
-	running     int
-	held, peak  int64 // bytes in the queues
+	running     int     // reads under way
+	held, peak  int64   // bytes in the queues
 }
 
 func newStage(step Step, k kind, o Options) *stage {
