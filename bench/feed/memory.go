@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"syscall"
 
 	"github.com/tenon/tenon/bench/internal/child"
 	"github.com/tenon/tenon/internal/onnx/onnxtest"
@@ -26,11 +25,13 @@ func memory(dir string) error {
 			return err
 		}
 		command := exec.Command(tenon, "score", model, "--data", data, "--device", "cpu", "--batch-size", "4096", "--out", filepath.Join(dir, "scores.csv"))
-		if command.Stderr = os.Stderr; command.Run() != nil {
-			return errors.New("tenon score failed")
+		command.Stderr = os.Stderr
+		peak, err := child.Peak(command)
+		if err != nil {
+			return fmt.Errorf("tenon score: %w", err)
 		}
-		peaks = append(peaks, command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss*unit.KiB)
-		fmt.Printf("%s rows of CSV: peak memory %s\n", unit.Count(int64(1000*thousands)), unit.Bytes(peaks[len(peaks)-1]))
+		peaks = append(peaks, peak)
+		fmt.Printf("%s rows of CSV: peak memory %s\n", unit.Count(int64(1000*thousands)), unit.Bytes(peak))
 	}
 	// The collector lets garbage build up to the size of the live heap, so a peak varies by that much.
 	return require(peaks[1] <= peaks[0]*5/4, "no more memory for ten times the data")
