@@ -16,6 +16,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/tenon/tenon/internal/autodiff"
 	"github.com/tenon/tenon/internal/config"
@@ -97,22 +98,30 @@ func (b bench) others() error {
 	return err
 }
 
+// pipeline times both schedules in alternating rounds, as a virtual core's speed swings.
 func (b bench) pipeline() error {
-	const rows = 1024
+	const rows, rounds = 1024, 5
 	o, err := b.options(onnxtest.MLP(4, 512), onnxtest.Rows(1, rows, 30), unit.GiB)
 	if err != nil {
 		return err
 	}
-	o.Model.Parts = 2
-	var plain float64
-	for _, o.MicroBatches = range []int{1, 8} {
+	o.Model.Parts, o.Epochs = 2, 6
+	counts, seconds := []int{1, 8}, map[int][]float64{}
+	for _, o.MicroBatches = range slices.Repeat(counts, rounds) {
 		r, err := train.Run(context.Background(), o)
 		if err != nil {
 			return err
 		}
-		rate := rows / min(r.History.Steps[1].Seconds, r.History.Steps[2].Seconds)
+		for _, step := range r.History.Steps[1:] { // the first warms up
+			seconds[o.MicroBatches] = append(seconds[o.MicroBatches], step.Seconds)
+		}
+	}
+	var plain float64
+	for _, n := range counts {
+		slices.Sort(seconds[n])
+		rate := rows / seconds[n][len(seconds[n])/2]
 		plain = cmp.Or(plain, rate)
-		fmt.Printf("an MLP in two parts, with --micro-batches %d: %.0f rows/s, %.2fx\n", o.MicroBatches, rate, rate/plain)
+		fmt.Printf("an MLP in two parts, with --micro-batches %d: %.0f rows/s, %.2fx\n", n, rate, rate/plain)
 	}
 	return nil
 }
