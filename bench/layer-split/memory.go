@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 
 	"github.com/tenon/tenon/bench/internal/child"
 	"github.com/tenon/tenon/internal/kserve"
@@ -34,7 +33,7 @@ func memory(ctx context.Context, tenon, dir string) error {
 				return err
 			}
 		}
-		peak, err := peakResident(server.Pid)
+		_, peak, err := server.Memory()
 		if err == nil {
 			fmt.Printf("memory: the plan is %s, and the process peaked at %s: %.3fx\n", unit.Bytes(planned), unit.Bytes(peak), float64(peak)/float64(planned))
 		}
@@ -55,15 +54,4 @@ func plannedBytes(ctx context.Context, tenon string, args []string) (bytes int64
 		bytes += d.PlannedBytes
 	}
 	return bytes, err
-}
-
-func peakResident(pid int) (int64, error) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	if err != nil {
-		return 0, err
-	}
-	var kib int64
-	_, line, _ := strings.Cut(string(status), "VmHWM:")
-	_, err = fmt.Sscan(line, &kib)
-	return kib * unit.KiB, err
 }
