@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tenon/tenon/bench/internal/child"
+	"github.com/tenon/tenon/bench/internal/stats"
 	"github.com/tenon/tenon/internal/device"
 	"github.com/tenon/tenon/internal/hardware"
 	"github.com/tenon/tenon/internal/kserve"
@@ -62,8 +63,7 @@ func speed(ctx context.Context, tenon, dir string) error {
 }
 
 func spread(ratios []float64) string {
-	slices.Sort(ratios)
-	return fmt.Sprintf("%.2fx (%.2f to %.2f)", ratios[len(ratios)/2], ratios[0], ratios[len(ratios)-1])
+	return fmt.Sprintf("%.2fx (%.2f to %.2f)", stats.Median(ratios), slices.Min(ratios), slices.Max(ratios))
 }
 
 // each has some workers call work without pause, and gives the seconds that passed for each call.

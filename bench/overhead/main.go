@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/tenon/tenon/bench/internal/child"
+	"github.com/tenon/tenon/bench/internal/stats"
 	"github.com/tenon/tenon/internal/kserve"
 	"github.com/tenon/tenon/internal/onnx/onnxtest"
 	"github.com/tenon/tenon/internal/report"
@@ -96,14 +97,10 @@ func compare(urls []string, script string, rounds int) error {
 	}
 	table := report.Table{Header: []string{"SERVER", "REQUESTS/S", "RATIO", "ALONE"}}
 	for i, name := range []string{"tenon", "empty net/http"} {
-		table.Add(name, report.Figure(median(rates[i])), report.Figure(median(rates[i])/median(rates[1])), unit.Duration(median(latencies[i])))
+		table.Add(name, report.Figure(stats.Median(rates[i])), report.Figure(stats.Median(rates[i])/stats.Median(rates[1])), unit.Duration(stats.Median(latencies[i])))
 	}
 	table.Print(os.Stdout)
 	return nil
-}
-
-func median[T float64 | time.Duration](values []T) T {
-	return slices.Sorted(slices.Values(values))[len(values)/2]
 }
 
 var wrkFigures = regexp.MustCompile(`(?s)\s50%\s+(\S+).*Requests/sec:\s+(\S+)`)

@@ -14,6 +14,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/tenon/tenon/bench/internal/stats"
 	"github.com/tenon/tenon/internal/config"
 	"github.com/tenon/tenon/internal/engine"
 	"github.com/tenon/tenon/internal/fleet"
@@ -119,7 +120,7 @@ func race(ctx context.Context, layouts []*layout) error {
 					return fmt.Errorf("%s gives another answer: %w", l.name, err)
 				}
 			}
-			l.times = append(l.times, median(times))
+			l.times = append(l.times, stats.Median(times))
 		}
 	}
 	return nil
@@ -133,9 +134,7 @@ func report(layouts []*layout) error {
 		for i := range ratios {
 			ratios[i] /= layouts[0].times[i]
 		}
-		fmt.Fprintf(w, "%s\t%.2f ms\t%.2fx\t%.2f ms\n", l.name, 1e3*median(l.times), median(ratios), l.fleet.Models()[0].Plan.LatencyMS)
+		fmt.Fprintf(w, "%s\t%.2f ms\t%.2fx\t%.2f ms\n", l.name, 1e3*stats.Median(l.times), stats.Median(ratios), l.fleet.Models()[0].Plan.LatencyMS)
 	}
 	return w.Flush()
 }
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

@@ -18,6 +18,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/tenon/tenon/bench/internal/stats"
 	"github.com/tenon/tenon/internal/autodiff"
 	"github.com/tenon/tenon/internal/config"
 	"github.com/tenon/tenon/internal/dataset"
@@ -118,8 +119,7 @@ func (b bench) pipeline() error {
 	}
 	var plain float64
 	for _, n := range counts {
-		slices.Sort(seconds[n])
-		rate := rows / seconds[n][len(seconds[n])/2]
+		rate := rows / stats.Median(seconds[n])
 		plain = cmp.Or(plain, rate)
 		fmt.Printf("an MLP in two parts, with --micro-batches %d: %.0f rows/s, %.2fx\n", n, rate, rate/plain)
 	}
